@@ -1,0 +1,1 @@
+"""The Kubernetes operator that turns a CondorPool resource into a running pool."""

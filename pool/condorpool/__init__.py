@@ -1,0 +1,1 @@
+"""HTCondor-style high-throughput computing."""

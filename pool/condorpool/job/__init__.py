@@ -1,0 +1,39 @@
+"""The words that submitters, schedds and workers share about a job. The numbers are HTCondor's."""
+
+from enum import IntEnum
+
+JobId = tuple[int, int]
+"""Cluster and process number."""
+
+STDOUT, STDERR = "_condor_stdout", "_condor_stderr"
+"""The names under which a job's standard streams travel among its outputs."""
+
+
+class Status(IntEnum):
+    """The values of `JobStatus`."""
+
+    IDLE = 1
+    RUNNING = 2
+    REMOVED = 3
+    COMPLETED = 4
+    HELD = 5
+
+
+class HoldCode(IntEnum):
+    """The values of `HoldReasonCode`."""
+
+    USER_REQUEST = 1
+    JOB_POLICY = 3
+    JOB_POLICY_UNDEFINED = 5
+    FAILED_TO_CREATE_PROCESS = 6
+    UNABLE_TO_OPEN_OUTPUT = 7
+    UNABLE_TO_OPEN_INPUT = 8
+    TRANSFER_OUTPUT_ERROR = 12
+    TRANSFER_INPUT_ERROR = 13
+    IWD_ERROR = 14
+    SUBMITTED_ON_HOLD = 15
+    SYSTEM_POLICY = 26
+    OUT_OF_RESOURCES = 34
+    FAILED_TO_CHECKPOINT = 36
+    JOB_DURATION_EXCEEDED = 46
+    EXECUTE_DURATION_EXCEEDED = 47
