@@ -1,0 +1,42 @@
+"""The CondorPool resource, as the operator and `condorpool local` both read it."""
+
+from condorpool.spec.fields import MAX_SHARDS
+from condorpool.spec.layers import group_layers, pool_layers
+from condorpool.spec.load import SpecError, load_pool, parse_pool
+from condorpool.spec.model import (
+    API_GROUP,
+    API_VERSION,
+    KIND,
+    Autoscale,
+    CondorPool,
+    Expose,
+    PodRole,
+    PoolSpec,
+    StoredRole,
+    WorkerGroup,
+)
+from condorpool.spec.shape import Shape, shape_of
+from condorpool.spec.units import amount, seconds
+
+__all__ = [
+    "API_GROUP",
+    "API_VERSION",
+    "KIND",
+    "MAX_SHARDS",
+    "Autoscale",
+    "CondorPool",
+    "Expose",
+    "PodRole",
+    "PoolSpec",
+    "Shape",
+    "SpecError",
+    "StoredRole",
+    "WorkerGroup",
+    "amount",
+    "group_layers",
+    "load_pool",
+    "parse_pool",
+    "pool_layers",
+    "seconds",
+    "shape_of",
+]

@@ -1,0 +1,37 @@
+"""A pool's spec as configuration. Each layer's source is the field that it came from."""
+
+from condorpool.config.layer import Layer
+from condorpool.spec.model import Configured, PoolSpec
+from condorpool.spec.shape import shape_of
+
+
+def pool_layers(spec: PoolSpec) -> list[Layer]:
+    """What every daemon reads."""
+    layers = _written(spec, "spec")
+    if spec.isolation == "Required":
+        layers.append(Layer("spec.isolation", knobs={"REQUIRE_JOB_ISOLATION": "true"}))
+    return layers
+
+
+def group_layers(spec: PoolSpec) -> dict[str, list[Layer]]:
+    """What the workers of each group and site read after the pool's layers."""
+    layers = {site.name: _written(site, f"spec.sites[{site.name}]") for site in spec.sites}
+    for name, group in spec.workers.items():
+        field, shape = f"spec.workers.{name}", shape_of(group)
+        size = {
+            "NUM_CPUS": shape.cpus,
+            "MEMORY": shape.memory,
+            "DISK": shape.disk,
+            "DRAIN_TIMEOUT": group.drain_timeout,
+        }
+        knobs = {knob: str(value) for knob, value in size.items() if value is not None}
+        layers[name] = [Layer(field, knobs=knobs), *_written(group, field)]
+    return layers
+
+
+def _written(part: Configured, field: str) -> list[Layer]:
+    layers = [
+        Layer(f"{field}.configText", text=part.config_text or ""),
+        Layer(f"{field}.config", knobs=dict(sorted(part.config.items()))),
+    ]
+    return [layer for layer in layers if layer.text or layer.knobs]

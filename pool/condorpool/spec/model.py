@@ -1,0 +1,259 @@
+"""The CondorPool resource: the one source of its validation, its CRD and its reference page."""
+
+# pydantic copies mutable defaults.
+# ruff: noqa: RUF012
+
+from collections import Counter
+from typing import Literal, Self
+
+from pydantic import ConfigDict, Field, model_validator
+from pydantic.config import JsonDict
+
+from condorpool.spec.fields import LABEL, FreeForm, Knobs, Label, Model, Shards, Text, Tuning, rules
+from condorpool.spec.units import Duration, Quantity, Size, amount
+
+API_GROUP = "condorpool.dev"
+API_VERSION = f"{API_GROUP}/v1alpha1"
+KIND = "CondorPool"
+
+# Kubernetes cannot make the pods of a StatefulSet whose name is longer than 52.
+MAX_POOL_AND_GROUP_NAME = 52 - len("-worker-")
+MAX_WORKERS = 100_000
+
+_BY_NAME: JsonDict = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]}
+
+
+class Resources(Model):
+    requests: dict[str, Quantity] = {}
+    """What Kubernetes reserves for the container."""
+    limits: dict[str, Quantity] = {}
+    """The most that the container may use."""
+
+    @model_validator(mode="after")
+    def _requests_fit(self) -> Self:
+        for name, limit in self.limits.items():
+            if amount(self.requests.get(name, "0")) > amount(limit):
+                raise ValueError(f"the request for {name} is above its limit of {limit}")
+        return self
+
+
+class PodRole(Model):
+    """What every kind of pod can be given."""
+
+    resources: Resources = Resources()
+    """The container's CPU and memory."""
+    pod_template: FreeForm = {}
+    """Merged over the pod template that the operator makes. Lists of named things merge by name;
+    the container is named `condor`."""
+
+
+class StoredRole(PodRole):
+    """A daemon with a volume of its own."""
+
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            {
+                "!quantity(self.storage).isLessThan(quantity(oldSelf.storage))": (
+                    "storage can grow, but not shrink"
+                ),
+                "self.?storageClassName == oldSelf.?storageClassName": (
+                    "storageClassName cannot change"
+                ),
+            }
+        )
+    )
+
+    storage: Size = "1Gi"
+    """The size of its volume. It can grow, but not shrink."""
+    storage_class_name: Text | None = None
+    """The class of its volume, by default the cluster's. It cannot change."""
+
+
+class Collector(StoredRole):
+    shards: Shards = "auto"
+    """How many processes hold the workers' ads and connections. With `auto` the operator decides
+    from their duty cycles."""
+
+
+class Schedd(StoredRole):
+    replicas: int = Field(default=1, ge=1, le=32)
+    """How many schedds. One is removed only when its queue is empty."""
+    storage: Size = "10Gi"
+    """The size of each schedd's volume, for queue, history and spool. It can grow, but not
+    shrink."""
+
+
+class Autoscale(Model):
+    model_config = ConfigDict(
+        json_schema_extra=rules({"self.min <= self.max": "min must not be above max"})
+    )
+
+    min: int = Field(default=0, ge=0, le=MAX_WORKERS)
+    """The fewest workers."""
+    max: int = Field(ge=0, le=MAX_WORKERS)
+    """The most workers."""
+    calm_period: Duration = Field(default="5m", validate_default=True)
+    """How long workers must have been unneeded before they are removed."""
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.min > self.max:
+            raise ValueError("min must not be above max")
+        return self
+
+
+class Configured(Model):
+    """What can be given HTCondor's knobs."""
+
+    config: Knobs = Field(default={}, max_length=2000)
+    """HTCondor knobs, by name. Changes are live within seconds."""
+    config_text: str | None = Field(default=None, max_length=200_000)
+    """Text in HTCondor's configuration language, read before `config`."""
+
+
+class WorkerGroup(Configured, PodRole):
+    replicas: int = Field(default=1, ge=0, le=MAX_WORKERS)
+    """How many workers. Scaling the StatefulSet itself stands until this changes. Ignored with
+    `autoscale`."""
+    autoscale: Autoscale | None = None
+    """Size the group from the queue."""
+    drain_timeout: Duration = Field(default="1h", validate_default=True)
+    """How long a worker that must go lets its jobs finish, before it vacates them."""
+    image: Text | None = None
+    """The group's own image, built from the pool's."""
+    resources: Resources = Resources()
+    """Each worker's size. It advertises its limits, or else its requests, or else one CPU and 2Gi
+    of memory for each CPU."""
+
+
+class Site(Configured):
+    name: Label
+    """The site's name. Its join file is in the Secret `POOL-site-NAME`."""
+
+
+class User(Model):
+    name: str = Field(pattern="^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$", max_length=63)
+    """The owner of this user's jobs. The credential is in the Secret `POOL-user-NAME`, with
+    NAME in lower case, and `-` for `_` and `.`."""
+    admin: bool = False
+    """Whether the user may act on everyone's jobs, and on the pool."""
+
+    @property
+    def label(self) -> str:
+        """The name, as Kubernetes can spell it."""
+        return self.name.lower().replace("_", "-").replace(".", "-")
+
+
+class Expose(Model):
+    type: Literal["LoadBalancer", "NodePort"]
+    """The kind of Service that publishes the collector, its shards and the schedds."""
+    host: str | None = Field(default=None, pattern="^[-A-Za-z0-9.:]+$", max_length=253)
+    """The name or address that outsiders dial. By default the load balancer's, or a node's."""
+    annotations: dict[str, str] = {}
+    """Annotations for those Services."""
+    source_ranges: list[Text] = []
+    """The networks (CIDR) that a load balancer lets in. By default all."""
+
+
+class SharedVolume(Model):
+    name: Label
+    """The volume's name in the pod."""
+    claim_name: Text
+    """A PersistentVolumeClaim in the pool's namespace that many pods can mount."""
+    mount_path: str = Field(pattern="^/.+", max_length=512)
+    """Where jobs see it."""
+    read_only: bool = False
+    """Whether jobs can only read it."""
+
+
+class PullSecret(Model):
+    name: Text
+    """A Secret in the pool's namespace."""
+
+
+class Certificates(Model):
+    lifetime: Duration = Field(default="90d", validate_default=True, ge=60)
+    """How long a certificate lasts. It is renewed after a third of that."""
+    authority_lifetime: Duration = Field(default="3650d", validate_default=True)
+    """How long the pool's CA lasts. It is replaced, with overlap, after half of that."""
+
+    @model_validator(mode="after")
+    def _authority_outlasts(self) -> Self:
+        if self.authority_lifetime < 4 * self.lifetime:
+            raise ValueError("authorityLifetime must be at least four times lifetime")
+        return self
+
+
+class PoolSpec(Configured):
+    collector: Collector = Collector()
+    """The collector, and its shards."""
+    negotiator: StoredRole = StoredRole()
+    """The negotiator."""
+    schedd: Schedd = Schedd()
+    """The schedds, which hold the queue."""
+    workers: dict[Label, WorkerGroup] = Field(
+        default={"default": {"replicas": 2}},
+        validate_default=True,
+        max_length=100,
+        json_schema_extra=rules(
+            {
+                f"self.all(group, group.matches('{LABEL}'))": (
+                    "a group's name must be lower-case letters, digits and '-', led by a letter"
+                )
+            }
+        ),
+    )
+    """Groups of alike workers, by name: one StatefulSet for each."""
+    tuning: Tuning = "Auto"
+    """Whether the operator tunes the pool, only advises, or does neither."""
+    isolation: Literal["BestEffort", "Required"] = "BestEffort"
+    """With `Required`, a worker that cannot isolate jobs from each other runs none."""
+    users: list[User] = Field(default=[], max_length=2000, json_schema_extra=_BY_NAME)
+    """Who gets a credential. Removing an entry ends that user's access."""
+    sites: list[Site] = Field(default=[], max_length=200, json_schema_extra=_BY_NAME)
+    """Places outside the cluster whose workers may join. Removing an entry revokes them."""
+    expose: Expose | None = None
+    """Publish the pool to workers outside the cluster."""
+    certificates: Certificates = Certificates()
+    """The lifetimes of the pool's certificates."""
+    shared_volumes: list[SharedVolume] = Field(
+        default=[], max_length=32, json_schema_extra=_BY_NAME
+    )
+    """Volumes mounted in every worker."""
+    image: Text | None = None
+    """The daemons' image, by default the one that came with the operator."""
+    image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = None
+    """The pull policy of every pod."""
+    image_pull_secrets: list[PullSecret] = []
+    """Secrets for pulling images, for every pod."""
+    paused: bool = False
+    """While true the operator changes nothing in the pool, and only reports on it."""
+
+    @model_validator(mode="after")
+    def _names_are_distinct(self) -> Self:
+        # A worker's certificate names its group or its site, so those share one set of names.
+        names = {
+            "users": [user.label for user in self.users],
+            "sharedVolumes": [volume.name for volume in self.shared_volumes],
+            "workers and sites": [*self.workers, *(site.name for site in self.sites)],
+        }
+        for field, entries in names.items():
+            for name, count in Counter(entries).items():
+                if count > 1:
+                    raise ValueError(f"the name {name!r} is used twice in {field}")
+        return self
+
+
+class Metadata(Model):
+    model_config = ConfigDict(extra="ignore")
+
+    name: Label = "local"
+    namespace: str = "default"
+
+
+class CondorPool(Model):
+    """An HTCondor-style pool: a collector, a negotiator, schedds and groups of workers."""
+
+    metadata: Metadata = Metadata()
+    spec: PoolSpec = PoolSpec()
+    """The pool that is wanted. An empty spec gives a working one."""

@@ -1,0 +1,31 @@
+"""What one worker of a group offers to jobs."""
+
+from decimal import Decimal
+from typing import NamedTuple
+
+from condorpool.spec.model import WorkerGroup
+from condorpool.spec.units import amount
+
+MEMORY_FOR_A_CPU = 2048
+
+
+class Shape(NamedTuple):
+    cpus: int
+    memory: int  # MiB
+    disk: int | None  # KiB; None when the group sets no bound, and the worker measures its disk
+    gpus: int
+
+
+def shape_of(group: WorkerGroup) -> Shape:
+    """A worker advertises its limits, or else its requests."""
+    given = group.resources.requests | group.resources.limits
+    has = {name: amount(quantity) for name, quantity in given.items()}
+    cpus = max(1, int(has.get("cpu", 1)))
+    memory = has.get("memory", Decimal(cpus * MEMORY_FOR_A_CPU * 2**20))
+    disk = has.get("ephemeral-storage")
+    return Shape(
+        cpus=cpus,
+        memory=max(1, int(memory // 2**20)),
+        disk=None if disk is None else int(disk // 2**10),
+        gpus=sum(int(count) for name, count in has.items() if name.endswith("/gpu")),
+    )
