@@ -1,0 +1,1 @@
+"""What every daemon has: a command line, settings, a credential, a log and a link to the pool."""

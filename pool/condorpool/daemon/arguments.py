@@ -1,0 +1,34 @@
+"""The command line of `python -m condorpool.collector`, `.negotiator`, `.schedd` and `.startd`."""
+
+import argparse
+from pathlib import Path
+from typing import NamedTuple
+
+from condorpool.wire.settings import CLUSTER
+
+
+class Arguments(NamedTuple):
+    name: str
+    dir: Path
+    credentials: Path
+    settings: Path
+    bind: str = ""
+    network: str = CLUSTER
+    group: str = ""
+    instance: str = ""
+    parent: int = 0
+
+
+def parse_arguments(argv: list[str] | None = None) -> Arguments:
+    parser = argparse.ArgumentParser()
+    add = parser.add_argument
+    add("--name", required=True, help="a schedd's is its key in the settings, such as schedd-0")
+    add("--dir", required=True, type=Path, help="its state, and the probes `alive` and `ready`")
+    add("--credentials", required=True, type=Path, help="a folder; read again when it changes")
+    add("--settings", required=True, type=Path, help="a JSON file; read again when it changes")
+    add("--bind", default="", help="the address to listen on; by default, all")
+    add("--network", default=CLUSTER, help="which of the pool's addresses it can reach")
+    add("--group", default="", help="a worker's group or site")
+    add("--instance", default="", help="the UID of its pod")
+    add("--parent", default=0, type=int, help="stop when this process is no longer the parent")
+    return Arguments(**vars(parser.parse_args(argv)))

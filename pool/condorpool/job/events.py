@@ -1,0 +1,62 @@
+"""What can happen to a job, and which of its attributes each event carries to the courier."""
+
+from enum import IntEnum
+
+
+class EventKind(IntEnum):
+    """The numbers are those of HTCondor's user log."""
+
+    OUTPUT = -1
+    """Only files, and nothing to log."""
+    SUBMIT = 0
+    EXECUTE = 1
+    EVICTED = 4
+    TERMINATED = 5
+    IMAGE_SIZE = 6
+    ABORTED = 9
+    HELD = 12
+    RELEASED = 13
+    DISCONNECTED = 22
+    RECONNECTED = 23
+    RECONNECT_FAILED = 24
+
+
+ROUTING = ("Iwd", "UserLog", "DAGManNodesLog", "DAGManJobId", "DAGNodeName")
+"""Every event has these."""
+
+DELIVERY = ("Owner", "Out", "Err", "TransferOutputRemaps")
+"""An event with files has these too."""
+
+USAGE = (
+    "RemoteUserCpu",
+    "RemoteSysCpu",
+    "CpusUsage",
+    "ImageSize",
+    "ResidentSetSize",
+    "MemoryUsage",
+    "DiskUsage",
+    "BytesSent",
+    "BytesRecvd",
+)
+"""What a worker measures, in HTCondor's units."""
+
+_SLOT = ("RemoteHost", "CpusProvisioned", "MemoryProvisioned", "DiskProvisioned", "GPUsProvisioned")
+_RUN = (*USAGE, *_SLOT, "RequestCpus", "RequestMemory", "RequestDisk", "RequestGPUs")
+_EXIT = ("ExitBySignal", "ExitCode", "ExitSignal")
+_TOTALS = ("CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu")
+
+DETAILS: dict[EventKind, tuple[str, ...]] = {
+    EventKind.OUTPUT: (),
+    EventKind.SUBMIT: ("SubmitEventUserNotes",),
+    EventKind.EXECUTE: _SLOT,
+    EventKind.EVICTED: (*_RUN, *_EXIT, "VacateReason", "TerminatedAndRequeued"),
+    EventKind.TERMINATED: (*_RUN, *_EXIT, *_TOTALS),
+    EventKind.IMAGE_SIZE: ("ImageSize", "ResidentSetSize", "MemoryUsage"),
+    EventKind.ABORTED: ("RemoveReason",),
+    EventKind.HELD: ("HoldReason", "HoldReasonCode", "HoldReasonSubCode"),
+    EventKind.RELEASED: ("ReleaseReason",),
+    EventKind.DISCONNECTED: ("RemoteHost",),
+    EventKind.RECONNECTED: ("RemoteHost",),
+    EventKind.RECONNECT_FAILED: ("RemoteHost", "VacateReason"),
+}
+"""The rest, by kind. All are sent as values, not expressions, and left out where undefined."""

@@ -1,0 +1,109 @@
+"""Frames, without sockets.
+
+A frame is a four-byte length, then the MessagePack array `[kind, number, body]`. The kind is a
+message's class name or one of the marks below; the number pairs a request with its answer, and is
+0 in a notice. Each side's first frame is `HELLO`. An expression travels as extension 1, its text.
+"""
+
+from collections.abc import Hashable, Iterator
+from functools import cache
+from typing import Any, NamedTuple, TypeVar, cast
+
+import msgspec
+
+from condorpool.classad import Expr
+from condorpool.wire.errors import ProtocolError
+
+VERSION, OLDEST_VERSION = 1, 1
+MAX_FRAME = 16 << 20
+
+HELLO = "@"  # body: the newest and the oldest version that the sender speaks
+REPLY = "="  # the answer to a request, or the end of a stream
+PART = "+"  # one item of a stream
+REFUSAL = "!"  # body: why; with number 0, why the sender is closing the connection
+CANCEL = "-"  # the asker no longer wants this answer
+PING = "?"  # body: seconds until the next one
+PONG = "."
+
+_EXPRESSION = 1
+T = TypeVar("T")
+
+
+class Frame(NamedTuple):
+    kind: str
+    number: int
+    body: msgspec.Raw
+
+
+def _pack_expression(value: object) -> msgspec.msgpack.Ext:
+    if not isinstance(value, Expr):
+        raise TypeError(f"cannot send a {type(value).__name__}")
+    return msgspec.msgpack.Ext(_EXPRESSION, value.text.encode())
+
+
+def _unpack_expression(code: int, data: memoryview) -> Expr:
+    if code != _EXPRESSION:
+        raise ValueError(f"unknown extension {code}")
+    return Expr(str(data, "utf-8"))
+
+
+pack = msgspec.msgpack.Encoder(enc_hook=_pack_expression).encode
+"""MessagePack that may hold expressions. It serves for what is stored, too."""
+
+
+@cache
+def _decoder(kind: Any) -> msgspec.msgpack.Decoder[Any]:
+    return msgspec.msgpack.Decoder(kind, ext_hook=_unpack_expression)
+
+
+def unpack(data: bytes | bytearray | msgspec.Raw, kind: type[T]) -> T:
+    try:
+        value: T = _decoder(cast(Hashable, kind)).decode(data)
+    except (ValueError, RecursionError) as error:
+        raise ProtocolError(f"malformed message: {error}") from error
+    return value
+
+
+def frame(kind: str, number: int, body: object) -> bytes:
+    data = pack((kind, number, body))
+    if len(data) > MAX_FRAME:
+        raise ProtocolError(f"a message of {len(data)} bytes is over the limit of {MAX_FRAME}")
+    return len(data).to_bytes(4) + data
+
+
+GREETING = frame(HELLO, 0, (VERSION, OLDEST_VERSION))
+
+
+class FrameReader:
+    """Cuts bytes into frames, and checks the peer's greeting. It holds at most one frame."""
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+        self._greeted = False
+
+    def feed(self, data: bytes) -> Iterator[Frame]:
+        buffer = self._buffer
+        buffer += data
+        while len(buffer) >= 4:
+            size = int.from_bytes(buffer[:4])
+            if size > MAX_FRAME:
+                raise ProtocolError(f"a message of {size} bytes is over the limit of {MAX_FRAME}")
+            if len(buffer) < 4 + size:
+                return
+            found = unpack(buffer[4 : 4 + size], Frame)
+            del buffer[: 4 + size]
+            if not self._greeted:
+                _check_greeting(found)
+                self._greeted = True
+            yield found
+
+
+def _check_greeting(found: Frame) -> None:
+    if found.kind != HELLO:
+        raise ProtocolError("the peer sent no greeting")
+    newest, oldest = unpack(found.body, tuple[int, int])
+    if newest < OLDEST_VERSION or oldest > VERSION:
+        raise ProtocolError(
+            f"the peer speaks protocol versions {oldest} to {newest}, and this release "
+            f"{OLDEST_VERSION} to {VERSION}: upgrade the older one"
+        )

@@ -1,0 +1,348 @@
+"""One multiplexed connection of a daemon: notices, requests and streams in both directions.
+
+Messages are handled in the order in which they were sent. Sending never waits: what one turn of
+the event loop sends goes out as one write. Whatever a peer does wrong closes its connection only.
+"""
+
+import asyncio
+import logging
+import socket
+import ssl
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+from itertools import count
+from typing import Any, TypeVar, cast
+
+from condorpool.errors import Error
+from condorpool.wire import codec
+from condorpool.wire.address import Address
+from condorpool.wire.errors import ProtocolError, Refused, Unreachable
+from condorpool.wire.identity import Identity, Role
+from condorpool.wire.message import Message, Request, Stream, answer_type
+
+CALL_TIMEOUT = 30.0
+CONNECT_TIMEOUT = 10.0
+SLOW_READER_TIMEOUT = 120.0
+"""How long a stream waits for its reader to make room."""
+MAX_UNSENT = 32 << 20
+"""A peer that lets this many bytes pile up is dropped."""
+MAX_HANDLERS = 1024
+"""Requests of one peer that may be in progress at once."""
+MISSED_BEATS = 3
+
+log = logging.getLogger(__name__)
+M = TypeVar("M", bound=Message)
+R = TypeVar("R")
+
+
+class Routes:
+    """Which function handles which message.
+
+    A handler returns the answer, or an awaitable of it; for a `Stream` it is an async generator.
+    It refuses by raising `Error`. It must not block, and is cancelled if the asker goes away.
+    """
+
+    def __init__(self) -> None:
+        self.table: dict[str, tuple[type[Message], Callable[[Connection, Any], object]]] = {}
+
+    def on(self, kind: type[M], handler: Callable[["Connection", M], object]) -> None:
+        self.table[kind.__name__] = (kind, handler)
+
+
+class Connection(asyncio.Protocol):
+    peer: Identity
+
+    def __init__(self, routes: Routes, objection: Callable[[Identity], str]) -> None:
+        """`objection` says why a peer is not welcome, or returns "" if it is."""
+        self.reason = ""
+        """Why the connection closed; empty while it is open."""
+        self._routes = routes
+        self._objection = objection
+        self._loop = asyncio.get_running_loop()
+        self._reader = codec.FrameReader()
+        self._outgoing: list[bytes] = []
+        self._numbers = count(1)
+        self._asked: dict[int, Callable[[codec.Frame | None], None]] = {}
+        self._handling: dict[int, asyncio.Task[None]] = {}
+        self._on_close: list[Callable[[Connection], object]] = []
+        self._writable = asyncio.Event()
+        self._writable.set()
+        self._greeted = asyncio.Event()
+        self._silent_beats = 0
+        self._beat: asyncio.TimerHandle | None = None
+
+    @classmethod
+    async def open(
+        cls, address: Address, tls: ssl.SSLContext, role: Role, routes: Routes | None = None
+    ) -> "Connection":
+        """Connect to a daemon of this role, and wait until it has accepted us."""
+        connection = cls(
+            routes or Routes(),
+            lambda peer: "" if peer.role == role else f"it is a {peer.role}, not a {role}",
+        )
+        try:
+            async with asyncio.timeout(CONNECT_TIMEOUT):
+                await connection._loop.create_connection(
+                    lambda: connection, address.host, address.port, ssl=tls
+                )
+                await connection._greeted.wait()
+        except OSError as error:
+            connection._end(str(error) or "no answer")
+        except asyncio.CancelledError:
+            connection._end("cancelled")
+            raise
+        if connection.reason:
+            raise Unreachable(f"cannot reach the {role} at {address}: {connection.reason}")
+        return connection
+
+    def send(self, message: Message) -> None:
+        """Send a notice. On a closed connection this does nothing."""
+        self._write(type(message).__name__, 0, message)
+
+    async def call(self, request: Request[R], timeout: float = CALL_TIMEOUT) -> R:
+        answer = await anext(answers := self._ask(request, timeout))
+        await answers.aclose()
+        return cast(R, codec.unpack(answer.body, answer_type(type(request))))
+
+    async def stream(
+        self, request: Stream[R], timeout: float | None = CALL_TIMEOUT
+    ) -> AsyncGenerator[R, None]:
+        """`timeout` is for each item; pass None only after `keep_alive`."""
+        async with aclosing(self._ask(request, timeout)) as answers:
+            async for answer in answers:
+                if answer.kind == codec.REPLY:
+                    return
+                yield codec.unpack(answer.body, answer_type(type(request)))
+
+    @property
+    def congested(self) -> bool:
+        """Whether the peer reads more slowly than we write."""
+        return not self._writable.is_set()
+
+    async def drain(self) -> None:
+        """Let others have a turn, and wait while the connection is congested."""
+        await asyncio.sleep(0)
+        if self.congested:
+            try:
+                await asyncio.wait_for(self._writable.wait(), SLOW_READER_TIMEOUT)
+            except TimeoutError:
+                self.close("it stopped reading")
+        if self.reason:
+            raise Unreachable(self.reason)
+
+    def keep_alive(self, interval: float) -> None:
+        """Exchange heartbeats. Each side closes the connection after three are missed."""
+        self._write(codec.PING, 0, interval)
+        self._listen(interval, lambda: self.keep_alive(interval))
+
+    def on_close(self, callback: Callable[["Connection"], object]) -> None:
+        """Have `callback` called once, soon after the connection closes for any reason."""
+        if self.reason:
+            self._loop.call_soon(callback, self)
+        else:
+            self._on_close.append(callback)
+
+    async def wait_closed(self) -> None:
+        closed = asyncio.Event()
+        self.on_close(lambda _: closed.set())
+        await closed.wait()
+
+    def close(self, reason: str = "closed") -> None:
+        """Send what is waiting and the reason. Nothing that arrives later is handled."""
+        self._write(codec.REFUSAL, 0, reason)
+        self._flush()
+        self._end(reason)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        self._transport.write(codec.GREETING)
+        try:
+            self.peer = Identity.of_peer(transport.get_extra_info("ssl_object"))
+        except ProtocolError as error:
+            self.close(str(error))
+        else:
+            if objection := self._objection(self.peer):
+                self.close(objection)
+
+    def data_received(self, data: bytes) -> None:
+        self._silent_beats = 0
+        try:
+            for frame in self._reader.feed(data):
+                if self.reason:
+                    return
+                self._receive(frame)
+        except ProtocolError as error:
+            log.warning("dropped the %s %r: %s", self.peer.role, self.peer.name, error)
+            self.close(str(error))
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._end(str(error or "the peer closed the connection"))
+
+    def pause_writing(self) -> None:
+        self._writable.clear()
+
+    def resume_writing(self) -> None:
+        self._writable.set()
+
+    def _write(self, kind: str, number: int, body: object) -> None:
+        if self.reason:
+            return
+        self._outgoing.append(codec.frame(kind, number, body))
+        if len(self._outgoing[-1]) > 1 << 16:
+            self._flush()  # so that a burst of large answers meets the limit early
+        elif len(self._outgoing) == 1:
+            self._loop.call_soon(self._flush)
+
+    def _flush(self) -> None:
+        data = b"".join(self._outgoing)
+        self._outgoing.clear()
+        if self.reason or not data or self._transport.is_closing():
+            return
+        if self.congested and self._transport.get_write_buffer_size() > MAX_UNSENT:
+            self._end("it reads too slowly")
+        else:
+            self._transport.write(data)
+
+    def _end(self, reason: str) -> None:
+        if self.reason:
+            return
+        self.reason = reason
+        if hasattr(self, "_transport"):
+            self._transport.abort() if self.congested else self._transport.close()
+        if self._beat:
+            self._beat.cancel()
+        self._writable.set()
+        self._greeted.set()
+        for deliver in self._asked.values():
+            deliver(None)
+        for task in self._handling.values():
+            task.cancel()
+        for callback in self._on_close:
+            self._loop.call_soon(callback, self)
+        self._on_close.clear()
+
+    def _listen(self, interval: float, again: Callable[[], None]) -> None:
+        # Silence is counted in our own beats, so a stall on this side blames no peer.
+        def beat() -> None:
+            self._silent_beats += 1
+            if self._silent_beats > MISSED_BEATS:
+                self._end("it stopped answering")
+            else:
+                again()
+
+        if self._beat:
+            self._beat.cancel()
+        if not self.reason:
+            self._beat = self._loop.call_later(interval, beat)
+
+    def _expect_pings(self, interval: float) -> None:
+        self._listen(interval, lambda: self._expect_pings(interval))
+
+    async def _ask(
+        self, request: Message, timeout: float | None
+    ) -> AsyncGenerator[codec.Frame, None]:
+        name, number = type(request).__name__, next(self._numbers)
+        answers: asyncio.Queue[codec.Frame | None] = asyncio.Queue()
+        unread = 0
+
+        def deliver(frame: codec.Frame | None) -> None:
+            nonlocal unread
+            unread += len(frame.body) if frame else 0
+            answers.put_nowait(frame)
+            if unread > 4 * MAX_UNSENT:
+                self._end(f"the answer to {name} piled up unread")
+
+        if self.reason:
+            raise Unreachable(self.reason)
+        self._write(name, number, request)
+        self._asked[number] = deliver
+        try:
+            while True:
+                async with asyncio.timeout(timeout):
+                    answer = await answers.get()
+                if answer is None:
+                    raise Unreachable(self.reason)
+                if answer.kind == codec.REFUSAL:
+                    raise Refused(codec.unpack(answer.body, str))
+                unread -= len(answer.body)
+                yield answer
+        except TimeoutError:
+            raise Unreachable(f"no answer to {name} in {timeout:g} s") from None
+        finally:
+            if self._asked.pop(number, None):
+                self._write(codec.CANCEL, number, None)
+
+    def _receive(self, frame: codec.Frame) -> None:
+        kind, number, body = frame
+        if route := self._routes.table.get(kind):
+            self._dispatch(frame, *route)
+        elif kind == codec.REFUSAL and not number:
+            self._end(codec.unpack(body, str))
+        elif kind in (codec.REPLY, codec.REFUSAL, codec.PART):
+            deliver = (
+                self._asked.get(number) if kind == codec.PART else self._asked.pop(number, None)
+            )
+            if deliver:
+                deliver(frame)
+        elif kind == codec.PING:
+            self._write(codec.PONG, 0, None)
+            self._expect_pings(max(0.05, codec.unpack(body, float)))
+        elif kind == codec.HELLO:
+            self._greeted.set()
+        elif kind == codec.CANCEL:
+            if task := self._handling.get(number):
+                task.cancel()
+        elif number:
+            self._write(codec.REFUSAL, number, f"this daemon does not take {kind[:64]!r} requests")
+
+    def _dispatch(
+        self,
+        frame: codec.Frame,
+        kind: type[Message],
+        handler: Callable[["Connection", Any], object],
+    ) -> None:
+        if self.peer.role not in kind.roles:
+            raise ProtocolError(f"the role {self.peer.role} may not send {frame.kind}")
+        if frame.number in self._handling:
+            raise ProtocolError(f"request {frame.number} is still in progress")
+        message = codec.unpack(frame.body, kind)
+        try:
+            if len(self._handling) >= MAX_HANDLERS:
+                raise ProtocolError(f"over {MAX_HANDLERS} requests at once")
+            answer = handler(self, message)
+            if answer is not None and isinstance(answer, Awaitable | AsyncGenerator):
+                key = frame.number or -next(self._numbers)
+                self._handling[key] = task = self._loop.create_task(self._finish(frame, answer))
+                task.add_done_callback(lambda _: self._handling.pop(key))
+            elif frame.number:
+                self._write(codec.REPLY, frame.number, answer)
+        except Exception as error:
+            self._fail(frame, error)
+
+    async def _finish(
+        self, frame: codec.Frame, pending: Awaitable[object] | AsyncGenerator[object, None]
+    ) -> None:
+        answer = None
+        try:
+            if isinstance(pending, AsyncGenerator):
+                async with aclosing(pending):
+                    async for part in pending:
+                        self._write(codec.PART, frame.number, part)
+                        await self.drain()
+            else:
+                answer = await pending
+            if frame.number:
+                self._write(codec.REPLY, frame.number, answer)
+        except Exception as error:
+            self._fail(frame, error)
+
+    def _fail(self, frame: codec.Frame, error: Exception) -> None:
+        if not isinstance(error, Error):
+            log.error("failed to handle %s", frame.kind, exc_info=error)
+            self.close(f"internal error while handling {frame.kind}")
+        elif frame.number and not isinstance(error, ProtocolError):
+            self._write(codec.REFUSAL, frame.number, str(error))
+        else:
+            log.warning("dropped the %s %r: %s", self.peer.role, self.peer.name, error)
+            self.close(str(error))

@@ -1,0 +1,59 @@
+"""Who a peer is, as its certificate says. Host names play no part."""
+
+import os
+import ssl
+from enum import StrEnum
+from typing import NamedTuple
+
+from condorpool.errors import Error
+from condorpool.wire.errors import ProtocolError
+
+CERTIFICATE, KEY, TRUST = "tls.crt", "tls.key", "ca.crt"
+"""The files of a credential, named as in a Kubernetes TLS Secret."""
+
+
+class Role(StrEnum):
+    COLLECTOR = "collector"
+    NEGOTIATOR = "negotiator"
+    SCHEDD = "schedd"
+    WORKER = "worker"
+    USER = "user"
+    ADMIN = "admin"
+
+
+EVERYONE = frozenset(Role)
+PEOPLE = frozenset({Role.USER, Role.ADMIN})
+
+
+class Identity(NamedTuple):
+    role: Role
+    name: str
+    """A person's name, a worker's group or site, or the role again for the other daemons."""
+    grant: str = ""
+    """If set, the certificate is good only while `Settings.grants` lists this."""
+
+    @classmethod
+    def of_peer(cls, tls: ssl.SSLObject | ssl.SSLSocket) -> "Identity":
+        subject = (tls.getpeercert() or {}).get("subject", ())
+        fields = {part[0][0]: str(part[0][1]) for part in subject}
+        try:
+            role = Role(fields["organizationalUnitName"])
+            return cls(role, fields["commonName"], fields.get("serialNumber", ""))
+        except (KeyError, ValueError):
+            raise ProtocolError("the peer's certificate names no role") from None
+
+
+def tls_context(folder: str | os.PathLike[str], *, server: bool) -> ssl.SSLContext:
+    """A context that presents the credential in `folder`, and trusts only its pool's CA."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_REQUIRED
+    if server:
+        context.num_tickets = 0  # a resumed session would skip the certificate check
+    try:
+        context.load_verify_locations(os.path.join(folder, TRUST))
+        context.load_cert_chain(os.path.join(folder, CERTIFICATE), os.path.join(folder, KEY))
+    except OSError as error:
+        raise Error(f"cannot read the credential in {folder}: {error}") from error
+    return context

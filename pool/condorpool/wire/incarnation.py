@@ -1,0 +1,11 @@
+"""Tells one run of a worker from another.
+
+All workers of a group share a certificate. So each makes a secret token when it starts, shows it
+only to its shard and to schedds, and is known to everyone else by this digest of it.
+"""
+
+import hashlib
+
+
+def incarnation(token: str) -> str:
+    return hashlib.sha256(token.encode()).hexdigest()[:24]

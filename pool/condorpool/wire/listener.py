@@ -1,0 +1,121 @@
+"""Accepts connections without ever waiting on one.
+
+Handshakes are started at a bounded pace, so that a storm of them cannot starve the peers that are
+already connected; one that stalls costs only its descriptor, until its deadline.
+"""
+
+import asyncio
+import logging
+import resource
+import socket
+import ssl
+from collections.abc import Callable
+
+from condorpool.errors import Error
+from condorpool.wire.connection import Connection, Routes
+from condorpool.wire.identity import Identity
+
+HANDSHAKE_TIMEOUT = 30.0
+BURST, PAUSE = 8, 0.02
+"""After this many handshakes are started at once, the listener pauses for so many seconds."""
+BACKLOG = 4096
+RESERVED_DESCRIPTORS = 32
+"""The last descriptors are kept for the daemon's own files, and for telling newcomers why not."""
+
+log = logging.getLogger(__name__)
+
+
+class Listener:
+    def __init__(
+        self,
+        host: str,
+        port: int,
+        routes: Routes,
+        tls: Callable[[], ssl.SSLContext],
+        objection: Callable[[Identity], str],
+    ) -> None:
+        """Listen on `host`; on every address, of both families, if it is empty."""
+        self.connections: set[Connection] = set()
+        self.shed = 0
+        """How many connections were turned away for want of descriptors."""
+        self._routes, self._tls, self._objection = routes, tls, objection
+        self._loop = asyncio.get_running_loop()
+        self._handshakes: set[asyncio.Task[None]] = set()
+        both = not host and socket.has_dualstack_ipv6()
+        try:
+            self._socket = socket.create_server(
+                (host, port),
+                family=socket.AF_INET6 if both or ":" in host else socket.AF_INET,
+                backlog=BACKLOG,
+                dualstack_ipv6=both,
+            )
+        except OSError as error:
+            raise Error(f"cannot listen on port {port}: {error.strerror}") from error
+        self._socket.setblocking(False)
+        self.port: int = self._socket.getsockname()[1]
+        self._resume()
+
+    def close(self) -> None:
+        if self._socket.fileno() >= 0:
+            self._loop.remove_reader(self._socket)
+            self._socket.close()
+        for task in self._handshakes:
+            task.cancel()
+        for connection in self.connections:
+            connection.close("the daemon is stopping")
+
+    def _resume(self) -> None:
+        if self._socket.fileno() >= 0:
+            self._loop.add_reader(self._socket, self._accept)
+
+    def _accept(self) -> None:
+        for _ in range(BURST):
+            try:
+                self._admit(self._socket.accept()[0])
+            except BlockingIOError:
+                return
+            except OSError as error:
+                log.warning("cannot accept a connection: %s", error.strerror)
+                break
+        self._loop.remove_reader(self._socket)
+        self._loop.call_later(PAUSE, self._resume)
+
+    def _admit(self, accepted: socket.socket) -> None:
+        # The kernel hands out the lowest free descriptor, so its number says how many are in use.
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        left = limit - accepted.fileno()
+        objection = self._objection
+        if left <= RESERVED_DESCRIPTORS:
+            excuse = (
+                f"out of file descriptors: all {limit} are in use; raise *_MAX_FILE_DESCRIPTORS"
+            )
+            objection = lambda _: excuse  # noqa: E731
+            self.shed += 1
+            if self.shed.bit_count() == 1:
+                log.warning("turned away %d connections so far: %s", self.shed, excuse)
+        if left <= RESERVED_DESCRIPTORS // 2:
+            accepted.close()
+            return
+        task = self._loop.create_task(self._handshake(accepted, objection))
+        self._handshakes.add(task)
+        task.add_done_callback(self._handshakes.discard)
+
+    async def _handshake(
+        self, accepted: socket.socket, objection: Callable[[Identity], str]
+    ) -> None:
+        connection = Connection(self._routes, objection)
+        try:
+            accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            await self._loop.connect_accepted_socket(
+                lambda: connection,
+                accepted,
+                ssl=self._tls(),
+                ssl_handshake_timeout=HANDSHAKE_TIMEOUT,
+            )
+        except ssl.SSLError as error:
+            log.info("refused a peer: %s", error.reason)
+        except OSError as error:
+            log.debug("a peer left during its handshake: %r", error)
+        else:
+            self.connections.add(connection)
+            connection.on_close(self.connections.discard)

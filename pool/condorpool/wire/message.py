@@ -1,0 +1,44 @@
+"""The three shapes of a message.
+
+A message is known by its class name and its field names. So that daemons one release apart work
+together, never rename either, and give each new field a default. Unknown fields and unknown
+notices are ignored; an unknown request is refused.
+"""
+
+from functools import cache
+from typing import Any, ClassVar, Generic, TypeVar, get_args
+
+import msgspec
+
+from condorpool.wire.identity import Role
+
+R = TypeVar("R")
+
+
+class Record(msgspec.Struct, omit_defaults=True):
+    """A part of a message."""
+
+
+class Message(Record):
+    """A notice: it has no answer."""
+
+    roles: ClassVar[frozenset[Role]] = frozenset()
+    """Who may send it. From anyone else, it closes the connection."""
+
+
+class Request(Message, Generic[R]):
+    """A message that is answered with one `R`."""
+
+
+class Stream(Message, Generic[R]):
+    """A message that is answered with a series of `R`, at the pace at which they are read."""
+
+
+def only(*roles: Role) -> frozenset[Role]:
+    return frozenset(roles)
+
+
+@cache
+def answer_type(kind: type[Message]) -> Any:
+    """The `R` of a class that was declared as `Request[R]` or `Stream[R]`."""
+    return get_args(vars(kind)["__orig_bases__"][0])[0]

@@ -1,0 +1,1 @@
+"""The protocol, a module for each pair of parties."""

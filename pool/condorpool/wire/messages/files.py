@@ -1,0 +1,73 @@
+"""Files on their way between a client, the schedd's spool and a worker.
+
+A small file travels inside the message that lists it. A larger one is a blob, named by its SHA-256
+and moved in chunks, a few at a time, so that bulk data never delays a heartbeat. Each user's blobs
+are apart from every other's. An upload is kept until its connection closes, or until the `Submit`,
+`JobEnded` or `SaveCheckpoint` that refers to it: after a reconnection, ask what is missing again.
+"""
+
+from typing import Literal, NamedTuple
+
+from condorpool.wire.identity import PEOPLE, Role
+from condorpool.wire.message import Record, Request
+
+CHUNK = 256 << 10
+MAX_INLINE = 16 << 10
+"""A file up to this size may travel in `File.data`..."""
+MAX_INLINE_TOTAL = 256 << 10
+"""...until one list of files holds this much."""
+MAX_FILES = 50_000
+"""In one list."""
+
+
+class Attempt(NamedTuple):
+    """One try at running a job. Its number rises with each, so a stale one is known as such."""
+
+    cluster: int
+    proc: int
+    number: int
+
+
+class File(Record):
+    name: str
+    """Its place below the sandbox, with `/`. Whoever writes the file must not trust this."""
+    kind: Literal["file", "folder", "url"] = "file"
+    mode: int = 0o644
+    size: int = 0
+    data: bytes = b""
+    digest: str = ""
+    """The blob's SHA-256 in hex; empty if the content is in `data`."""
+    url: str = ""
+    offset: int = 0
+    """Where `data` belongs, in a piece of streamed output."""
+
+
+class MissingBlobs(Request[list[str]]):
+    """Which of these the spool lacks. The others are kept as if they had just been uploaded."""
+
+    roles = PEOPLE | {Role.WORKER}
+    digests: list[str]
+    attempt: Attempt | None = None
+    """A worker names the attempt that it acts for, in this and the next two requests."""
+
+
+class WriteBlob(Request[None]):
+    """The next chunk of a blob. The last is answered once the whole is checked and on disk."""
+
+    roles = PEOPLE | {Role.WORKER}
+    digest: str
+    size: int
+    offset: int
+    data: bytes
+    attempt: Attempt | None = None
+
+
+class ReadBlob(Request[bytes]):
+    """Up to `CHUNK` bytes."""
+
+    roles = PEOPLE | {Role.WORKER}
+    digest: str
+    offset: int
+    attempt: Attempt | None = None
+    owner: str = ""
+    """Whose blob, if an admin reads another's."""

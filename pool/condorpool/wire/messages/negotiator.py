@@ -1,0 +1,98 @@
+"""What schedds and people say to the negotiator.
+
+Each schedd connects to the negotiator, which so never waits on one. A new connection opens with a
+`Demand` that is `whole`; later ones carry only what changed.
+"""
+
+from typing import Literal
+
+from condorpool.wire.identity import Role
+from condorpool.wire.message import Message, Record, Request, only
+from condorpool.wire.messages.attrs import Attrs
+
+
+class Want(Record):
+    """The idle jobs of one autocluster: jobs that no slot and no policy can tell apart."""
+
+    id: int
+    idle: int
+    """Less those that a `pending` claim is about to serve. At 0, the negotiator forgets it."""
+    priority: int = 0
+    """The highest JobPrio among them."""
+    since: float = 0.0
+    """When the next job in line was queued."""
+    ad: Attrs | None = None
+    """The significant attributes, if the negotiator does not have them. Among them, where set, are
+    Owner, User, AcctGroup, AcctGroupUser, AccountingGroup, ConcurrencyLimits and `Request*`."""
+
+
+class Grant(Record):
+    """A claim that a schedd holds or is asking for."""
+
+    claim: str
+    state: Literal["pending", "slow", "active"]
+    """A claim is `slow` when its worker has not answered for half a second. Its job is then wanted
+    again, and takes whichever claim comes first."""
+    machine: str
+    weight: float
+    job: Attrs
+    """Owner, User, AcctGroup, AcctGroupUser, AccountingGroup and ConcurrencyLimits, where set."""
+
+
+class EndedClaim(Record):
+    claim: str
+    why: Literal["released", "refused", "unreachable"]
+
+
+class Demand(Message):
+    roles = only(Role.SCHEDD)
+    schedd: str
+    whole: bool = False
+    seen: int = 0
+    """The last `Proposals.serial` on this connection that these figures allow for."""
+    wants: list[Want] = []
+    grants: list[Grant] = []
+    ended: list[EndedClaim] = []
+    """Also each proposal that was of no use."""
+    more: bool = False
+    """A long report comes in parts. All but the last have this, and only the first is `whole`."""
+
+
+class Significant(Message):
+    """The job attributes, in lower case, that slots and the negotiator's policy refer to."""
+
+    roles = only(Role.NEGOTIATOR)
+    names: list[str]
+
+
+class Proposal(Record):
+    claim: str
+    """A new id, unique for all time. A slot that is claimed under it shows it as `ClaimId`."""
+    want: int
+    slot: str
+    machine: str
+    incarnation: str
+    shard: int
+    """The worker's broker."""
+    weight: float
+
+
+class Proposals(Message):
+    roles = only(Role.NEGOTIATOR)
+    serial: int
+    proposals: list[Proposal]
+
+
+class Recall(Message):
+    """Give these claims back when their current job ends."""
+
+    roles = only(Role.NEGOTIATOR)
+    claims: list[str]
+    preempt_after: float | None = None
+    """If set, also vacate that job once it has run for so many seconds."""
+
+
+class QueryDemand(Request[list[Want]]):
+    """Asked of a schedd by the autoscaler: every autocluster with idle jobs, each with its ad."""
+
+    roles = only(Role.ADMIN)

@@ -1,0 +1,68 @@
+"""All that a daemon needs to know of its pool: config, the shard map, and who is revoked.
+
+The operator writes Settings as JSON for start-up, and pushes them to the collector, which hands
+them to every daemon. They hold no secret. The highest generation wins, wherever it came from.
+"""
+
+import os
+
+import msgspec
+
+from condorpool.config.layer import Layer
+from condorpool.errors import Error
+from condorpool.wire.identity import Identity
+
+CLUSTER, OUTSIDE = "cluster", "outside"
+"""The networks. A daemon listens on the port that it has in `CLUSTER`."""
+
+FORMAT = 1
+
+
+class Network(msgspec.Struct, frozen=True):
+    """The pool's addresses as one network sees them."""
+
+    collector: str
+    shards: list[str]
+    schedds: dict[str, str]
+    """By name: `schedd-0`, `schedd-1`..."""
+    negotiator: str = ""
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    pool: str
+    uid: str
+    """Tells a pool from an earlier one of its name, whose volumes it may have inherited."""
+    generation: int
+    networks: dict[str, Network]
+    config: list[Layer] = []
+    groups: dict[str, list[Layer]] = {}
+    """What each worker group or site adds to `config`."""
+    closed_schedds: list[str] = []
+    """Schedds on their way out: they take no new jobs, and are nobody's home."""
+    grants: list[str] = []
+    """The revocable credentials that are still good."""
+    trust: str = ""
+    """The CA certificates, for workers that mount no Secret."""
+    renewals: dict[str, str] = {}
+    """The current certificate of each such worker, by grant. Its key does not change."""
+
+    def layers(self, group: str = "") -> list[Layer]:
+        return self.config + self.groups.get(group, [])
+
+    def admits(self, peer: Identity) -> bool:
+        return not peer.grant or peer.grant in self.grants
+
+    def to_json(self) -> bytes:
+        return msgspec.json.encode(self)
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> "Settings":
+        try:
+            with open(path, "rb") as file:
+                settings = msgspec.json.decode(file.read(), type=cls)
+        except (OSError, msgspec.DecodeError) as error:
+            raise Error(f"cannot read the pool's settings in {path}: {error}") from error
+        if settings.format > FORMAT:
+            raise Error(f"{path} was written by a newer release (format {settings.format})")
+        return settings
