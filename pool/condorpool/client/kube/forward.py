@@ -1,0 +1,76 @@
+"""Port-forwards that outlive a command, so that the next one finds them ready.
+
+`kubectl port-forward` drops all its connections when one of them fails, so an interrupted
+`condor_q` could cut another command's transfer. A forward therefore serves one process at a time:
+that process holds its lock until it exits, and processes that run together use several forwards.
+"""
+
+import fcntl
+import os
+import sys
+from functools import cache as once
+
+from condorpool.client.kube import cache
+from condorpool.client.kube.kubectl import Kubectl, KubectlError
+from condorpool.errors import Error
+from condorpool.wire.address import Address
+
+MAX_FORWARDS = 256
+KEPT_FORWARDS = 4
+KEPT_FOR = 300
+"""Seconds for which the first few forwards to a pod wait for another user."""
+
+
+class Forward:
+    """The right to one forward, whose local port is in the file `record` while it runs."""
+
+    def __init__(self, kubectl: Kubectl, pod: str, port: int) -> None:
+        self._kubectl = kubectl
+        self._arguments = ("port-forward", "--address=127.0.0.1", f"pod/{pod}", f":{port}")
+        folder = cache.folder_for([kubectl, pod, port])
+        for number in range(MAX_FORWARDS):
+            self._record = os.path.join(folder, str(number))
+            self._kept_for = KEPT_FOR if number < KEPT_FORWARDS else 0
+            if lock(self._record) is not None:
+                return
+        raise Error(f"more than {MAX_FORWARDS} commands are using pod {pod} at once")
+
+    def kept(self) -> Address | None:
+        """Where the last forward listened. It may have died since."""
+        port = cache.read(self._record)
+        return Address("127.0.0.1", int(port)) if port else None
+
+    def start(self) -> Address:
+        """Start a forward. The one that it replaces ends by itself."""
+        import subprocess
+
+        keeper = [sys.executable, "-m", f"{__package__}.keeper", self._record, str(self._kept_for)]
+        # The keeper detaches, and closes its output once the forward listens or has failed.
+        started = subprocess.run(
+            [*keeper, *self._kubectl.command(*self._arguments)],
+            env=self._kubectl.environment(),
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            start_new_session=True,
+        )
+        if not started.stdout:
+            raise KubectlError(started.stderr.decode(errors="replace").strip())
+        return Address("127.0.0.1", int(started.stdout))
+
+
+@once
+def forward_to(kubectl: Kubectl, pod: str, port: int) -> Forward:
+    """This process's own forward to the pod."""
+    return Forward(kubectl, pod, port)
+
+
+def lock(record: str) -> int | None:
+    """A descriptor that holds the forward's lock until it is closed, unless another has it."""
+    descriptor = os.open(f"{record}.lock", os.O_WRONLY | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor

@@ -1,0 +1,105 @@
+"""A pool in Kubernetes, as one user reaches it."""
+
+import fcntl
+import os
+import ssl
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import msgspec
+
+from condorpool.client.kube import cache
+from condorpool.client.kube.forward import Forward, forward_to
+from condorpool.client.kube.kubectl import Kubectl, KubectlError
+from condorpool.client.kube.objects import Pool, Secret
+from condorpool.errors import Error
+from condorpool.wire.address import COLLECTOR_PORT
+from condorpool.wire.blocking import BlockingConnection
+from condorpool.wire.errors import Unreachable
+from condorpool.wire.identity import CERTIFICATE, KEY, TRUST, Role, tls_context
+
+RESOURCE = "condorpools.condorpool.dev"
+
+KEPT_FORWARD_TIMEOUT = 5.0
+"""A forward that outlasted a laptop's sleep accepts connections, and never answers."""
+
+_dialling = threading.Lock()  # two threads must not replace each other's forward
+
+
+class PoolGone(Error):
+    """The cluster answered, and the pool's resource is not in it."""
+
+
+class KubePool(msgspec.Struct, frozen=True):
+    """Plain data that does not depend on the current context, so a courier can keep it."""
+
+    kubectl: Kubectl
+    name: str
+    namespace: str
+    secret: str
+
+    def dial(self, role: Role, name: str = "") -> BlockingConnection:
+        """Connect to the collector, the negotiator, or the schedd of this name (`schedd-0`).
+
+        A dead forward is replaced and an old credential read again, so after `Unreachable`
+        it is enough to dial again.
+        """
+        pod = f"{self.name}-{name or f'{role}-0'}"
+        try:
+            with _dialling:
+                return self._connect(forward_to(self.kubectl, pod, COLLECTOR_PORT), role)
+        except (KubectlError, Unreachable) as error:
+            self._forget_credential()
+            raise Unreachable(
+                f"cannot reach pod {pod} ({error}); `kubectl condor doctor` may say why"
+            ) from error
+
+    def _connect(self, forward: Forward, role: Role) -> BlockingConnection:
+        if address := forward.kept():
+            with suppress(Unreachable):
+                return BlockingConnection(address, self.tls(), role, KEPT_FORWARD_TIMEOUT)
+            self._forget_credential()  # it may be that of an earlier pool of this name
+        tls = self.tls()
+        return BlockingConnection(forward.start(), tls, role)
+
+    def tls(self) -> ssl.SSLContext:
+        if not self.has_fresh_credential():
+            self.keep_credential(self._read_secret())
+        with self._credential_locked():
+            return tls_context(self._folder, server=False)
+
+    def has_fresh_credential(self) -> bool:
+        return cache.is_fresh(self._mark)
+
+    def keep_credential(self, secret: Secret) -> None:
+        with self._credential_locked():
+            for file in (TRUST, KEY, CERTIFICATE):
+                cache.write(os.path.join(self._folder, file), secret.data.get(file, b""))
+            cache.write(self._mark, b"")
+
+    def _forget_credential(self) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(self._mark)
+
+    def _read_secret(self) -> Secret:
+        if secrets := self.kubectl.get(Secret, "secret", self.secret):
+            return secrets[0]
+        if not self.kubectl.get(Pool, RESOURCE, self.name):
+            raise PoolGone(f"pool {self.name} is no longer in namespace {self.namespace}")
+        raise KubectlError(f"the Secret {self.secret} is gone")
+
+    @contextmanager
+    def _credential_locked(self) -> Iterator[None]:
+        """A key and its certificate must change together."""
+        with open(os.path.join(self._folder, "lock"), "ab") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    @property
+    def _folder(self) -> str:
+        return cache.folder_for(self)
+
+    @property
+    def _mark(self) -> str:
+        return os.path.join(self._folder, "read-at")
