@@ -1,0 +1,153 @@
+"""A client's connections to the daemons of one pool: made when needed, and kept for reuse.
+
+A peer is `COLLECTOR`, `NEGOTIATOR`, or a schedd's name. Threads may share one `Links`, since each
+request borrows a connection for itself.
+"""
+
+import ssl
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
+
+from condorpool.client.profile import NoPool, Profile
+from condorpool.errors import Error
+from condorpool.wire.address import Address
+from condorpool.wire.blocking import CALL_TIMEOUT, BlockingConnection
+from condorpool.wire.errors import Unreachable
+from condorpool.wire.identity import Role, tls_context
+from condorpool.wire.message import Request, Stream
+from condorpool.wire.settings import Network, Settings
+
+if TYPE_CHECKING:
+    from condorpool.wire.messages.collector import WhoAmI
+
+COLLECTOR, NEGOTIATOR = Role.COLLECTOR.value, Role.NEGOTIATOR.value
+RESTART_PATIENCE = 5.0
+"""How long a daemon that refuses connections is given to come back."""
+CREDENTIAL_LIFETIME = 60.0
+"""The credential is read again after so many seconds, since it is renewed in place."""
+
+R = TypeVar("R")
+
+
+class Links:
+    def __init__(self, profile: Profile) -> None:
+        self.profile = profile
+        self.settings = profile.settings()
+        """As last seen. The profile's copy may lag behind the pool: see `refresh`."""
+        self._idle: dict[str, list[BlockingConnection]] = {}
+        self._tls: tuple[float, ssl.SSLContext] | None = None
+
+    @property
+    def user(self) -> str:
+        return self.profile.options.user or self._who.name
+
+    @property
+    def schedds(self) -> list[str]:
+        return list(self._network.schedds)
+
+    @cached_property
+    def home(self) -> str:
+        """The schedd that has this user's jobs."""
+        return self.schedds[0] if len(self.schedds) == 1 else self._who.schedd
+
+    def refresh(self) -> Settings:
+        """Ask the collector for the settings now in force."""
+        from condorpool.wire.messages.collector import GetSettings
+
+        self.settings = self.call(COLLECTOR, GetSettings())
+        return self.settings
+
+    def call(self, peer: str, request: Request[R], timeout: float = CALL_TIMEOUT) -> R:
+        """If a kept connection turns out to be dead, the request is repeated on a new one."""
+        if self._idle.get(peer):
+            with suppress(Unreachable), self.borrow(peer) as connection:
+                return connection.call(request, timeout)
+        with self.borrow(peer) as connection:
+            return connection.call(request, timeout)
+
+    def stream(self, peer: str, request: Stream[R], timeout: float = CALL_TIMEOUT) -> Iterator[R]:
+        may_repeat = bool(self._idle.get(peer))
+        try:
+            with self.borrow(peer) as connection:
+                for item in connection.stream(request, timeout):
+                    may_repeat = False
+                    yield item
+        except Unreachable:
+            if not may_repeat:
+                raise
+            yield from self.stream(peer, request, timeout)
+
+    @contextmanager
+    def borrow(self, peer: str) -> Iterator[BlockingConnection]:
+        """One connection for several requests. It is kept only if all goes well."""
+        idle = self._idle.setdefault(peer, [])
+        try:
+            connection = idle.pop()
+        except IndexError:
+            connection = self.connect(peer)
+        try:
+            yield connection
+        except BaseException:
+            connection.close()
+            self._drop(peer)
+            raise
+        if not connection.closed:
+            idle.append(connection)
+
+    def connect(self, peer: str, patience: float = RESTART_PATIENCE) -> BlockingConnection:
+        """A new connection, which the caller closes."""
+        role = Role(peer) if peer in (COLLECTOR, NEGOTIATOR) else Role.SCHEDD
+        deadline = time.monotonic() + patience
+        while not self.profile.gone:
+            try:
+                return BlockingConnection(
+                    self.profile.dial(self._find(peer)), self._context(), role
+                )
+            except Unreachable as error:
+                if not isinstance(error.__cause__, ConnectionError) or time.monotonic() > deadline:
+                    raise
+            time.sleep(0.1)
+            self.settings = self.profile.settings()
+        raise NoPool(f"the pool of {self.profile.folder} is not running")
+
+    def close(self) -> None:
+        for peer in list(self._idle):
+            self._drop(peer)
+
+    def _drop(self, peer: str) -> None:
+        with suppress(IndexError):
+            while True:
+                self._idle[peer].pop().close()
+
+    @cached_property
+    def _who(self) -> "WhoAmI":
+        from condorpool.wire.messages.collector import FindHome
+
+        return self.call(COLLECTOR, FindHome())
+
+    @property
+    def _network(self) -> Network:
+        name = self.profile.options.network
+        if name not in self.settings.networks:
+            raise Error(f"the pool {self.settings.pool} has no address in the network {name!r}")
+        return self.settings.networks[name]
+
+    def _find(self, peer: str) -> Address:
+        if peer == COLLECTOR:
+            return Address.parse(self._network.collector)
+        if peer == NEGOTIATOR:
+            return Address.parse(self._network.negotiator)
+        if peer not in self.schedds:
+            self.refresh()
+        if peer not in self.schedds:
+            raise Error(f"the pool has no schedd {peer!r}; it has {', '.join(self.schedds)}")
+        return Address.parse(self._network.schedds[peer])
+
+    def _context(self) -> ssl.SSLContext:
+        now = time.monotonic()
+        if not self._tls or now - self._tls[0] > CREDENTIAL_LIFETIME:
+            self._tls = now, tls_context(self.profile.folder, server=False)
+        return self._tls[1]
