@@ -1,0 +1,145 @@
+"""An ad: attributes whose names ignore letter case, optionally chained to a parent ad."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from math import isfinite
+from typing import Final
+
+from condorpool.classad.expr import Attrs, Expr, Stored
+from condorpool.classad.layout import layout_of
+from condorpool.classad.values import Value, to_bytes, truncated, truth
+
+
+class ClassAd(MutableMapping[str, Stored]):
+    """A copy of `attrs`, which falls back on `parent` for the names that it lacks.
+
+    Changes never reach the parent. Of two spellings of one name, the later value is kept.
+    `positions` and `cells` are open to the evaluator, for speed, and to nothing else.
+    """
+
+    __slots__ = ("_layout", "cells", "parent", "positions")
+
+    def __init__(self, attrs: Mapping[str, Stored] = {}, parent: ClassAd | None = None) -> None:
+        self.parent = parent
+        self._fill(attrs)
+
+    def _fill(self, attrs: Mapping[str, Stored]) -> None:
+        layout = self._layout = layout_of(tuple(attrs))
+        self.positions = layout.positions
+        self.cells = list(attrs.values())
+        if len(layout.positions) < len(layout.names):
+            self._fill({layout.names[i]: self.cells[i] for i in layout.positions.values()})
+
+    def __getitem__(self, name: str) -> Stored:
+        position = self.positions.get(name.lower())
+        if position is not None:
+            return self.cells[position]
+        if self.parent is None:
+            raise KeyError(name)
+        return self.parent[name]
+
+    def __setitem__(self, name: str, value: Stored) -> None:
+        position = self.positions.get(name.lower())
+        if position is None:
+            self._layout = self._layout.extended(name)
+            self.positions = self._layout.positions
+            self.cells.append(value)
+        else:
+            self.cells[position] = value
+
+    def __delitem__(self, name: str) -> None:
+        """Remove this ad's own value. One that only the parent has is hidden by `undefined`."""
+        position = self.positions.get(name.lower())
+        if position is not None:
+            attrs = self.own()
+            del attrs[self._layout.names[position]]
+            self._fill(attrs)
+        elif name in self:
+            self[name] = None
+        else:
+            raise KeyError(name)
+
+    def __contains__(self, name: object) -> bool:
+        if isinstance(name, str) and name.lower() in self.positions:
+            return True
+        return self.parent is not None and name in self.parent
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._layout.names if self.parent is None else self.flat())
+
+    def __len__(self) -> int:
+        return len(self.cells if self.parent is None else self.flat())
+
+    def __repr__(self) -> str:
+        return f"ClassAd({self.flat()!r})"
+
+    def clear(self) -> None:
+        self._fill({})
+
+    def own(self) -> Attrs:
+        """The attributes of this ad alone."""
+        return dict(zip(self._layout.names, self.cells, strict=True))
+
+    def flat(self) -> Attrs:
+        """The attributes of this ad and its parents."""
+        if self.parent is None:
+            return self.own()
+        return ClassAd(self.parent.flat() | self.own()).own()
+
+    def project(self, names: Iterable[str]) -> Attrs:
+        """Those of the named attributes that are present, as this ad spells them."""
+        found: Attrs = {}
+        for name in names:
+            key = name.lower()
+            if (ad := self._holder(key)) is not None:
+                position = ad.positions[key]
+                found[ad._layout.names[position]] = ad.cells[position]
+        return found
+
+    def _holder(self, key: str) -> ClassAd | None:
+        ad: ClassAd | None = self
+        while ad is not None and key not in ad.positions:
+            ad = ad.parent
+        return ad
+
+    def evaluate(self, name: str, target: ClassAd | None = None) -> Value:
+        """The value of an attribute when matched with `target`; undefined if there is none."""
+        key = name.lower()
+        ad: ClassAd | None = self
+        while ad is not None:
+            position = ad.positions.get(key)
+            if position is not None:
+                stored = ad.cells[position]
+                return stored.evaluate(self, target) if isinstance(stored, Expr) else stored
+            ad = ad.parent
+        return None
+
+    def holds(self, name: str, target: ClassAd | None = None) -> bool:
+        value = self.evaluate(name, target)
+        return value is True or (value is not False and truth(value) is True)
+
+    def integer(self, name: str, default: int = 0, target: ClassAd | None = None) -> int:
+        value = self.evaluate(name, target)
+        if isinstance(value, int):
+            return int(value)
+        return truncated(value) if isinstance(value, float) and isfinite(value) else default
+
+    def number(self, name: str, default: float = 0.0, target: ClassAd | None = None) -> float:
+        value = self.evaluate(name, target)
+        return float(value) if isinstance(value, (int, float)) and isfinite(value) else default
+
+    def text(self, name: str, default: str = "", target: ClassAd | None = None) -> str:
+        value = self.evaluate(name, target)
+        if not isinstance(value, str):
+            return default
+        return value if value.isascii() else to_bytes(value).decode(errors="replace")
+
+
+# Stands for the ad that is missing when an expression is evaluated alone, or without a target.
+NO_AD: Final = ClassAd()
+
+
+def matches(a: ClassAd, b: ClassAd) -> bool:
+    """Whether each ad meets the other's Requirements."""
+    return a.holds("requirements", b) and b.holds("requirements", a)
