@@ -1,0 +1,1 @@
+"""The commands, a module for each. `main` imports only the one that is run."""

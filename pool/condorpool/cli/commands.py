@@ -1,0 +1,42 @@
+"""Every command, by the name of its module."""
+
+TOOLS = {
+    "submit": "Queue the jobs of a submit file",
+    "submit_dag": "Run a DAG of jobs",
+    "q": "Show the queue",
+    "watch_q": "Watch jobs' progress",
+    "why": "Say why a job is not running",
+    "wait": "Wait for the jobs in a user log",
+    "history": "Show jobs that have left the queue",
+    "status": "Show the pool's slots and daemons",
+    "rm": "Remove jobs",
+    "hold": "Put jobs on hold",
+    "release": "Release held jobs",
+    "vacate_job": "Stop running jobs, and queue them again",
+    "prio": "Change jobs' priority",
+    "qedit": "Change jobs' attributes",
+    "tail": "Show the end of a running job's output",
+    "ssh_to_job": "Run a shell or a command in a running job's sandbox",
+    "transfer_data": "Fetch outputs that were not delivered",
+    "userprio": "Show and set users' shares",
+    "drain": "Have a worker take no more jobs",
+    "advertise": "Add or remove ads in the collector",
+    "config_val": "Show a knob's value",
+    "version": "Show the release",
+}
+"""These also answer to HTCondor's spelling, `condor_NAME`."""
+
+OTHERS = {
+    "classad_eval": "Evaluate ClassAd expressions",
+    "dashboard": "Serve a web page of the pool",
+    "doctor": "Find what is wrong with a pool",
+    "backup": "Copy a schedd's queue, history and spool, or restore them",
+    "local": "Run a pool on this machine",
+    "worker": "Join a pool from outside its cluster",
+    "env": "Put the tools on PATH under HTCondor's names",
+}
+
+COMMANDS = TOOLS | OTHERS
+
+PROGRAMS = {f"condor_{name}": name for name in TOOLS} | {"classad_eval": "classad_eval"}
+"""What `condorpool env` puts on PATH, and the command that each is."""

@@ -1,0 +1,48 @@
+"""The entry points: `condorpool COMMAND` and `kubectl condor COMMAND`."""
+
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+from condorpool.cli.commands import COMMANDS
+from condorpool.errors import Error
+
+
+def main() -> NoReturn:
+    sys.exit(run("condorpool", sys.argv[1:]))
+
+
+def kubectl_main() -> NoReturn:
+    sys.exit(run("kubectl condor", sys.argv[1:]))
+
+
+def run(program: str, argv: list[str]) -> int:
+    """Run a command, and turn whatever a user can cause into a message and an exit status."""
+    try:
+        status = _dispatch(program, argv)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit would flush again
+        return 128 + signal.SIGPIPE
+    except (Error, OSError) as error:
+        print(f"ERROR: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+
+
+def _dispatch(program: str, argv: list[str]) -> int:
+    word = argv[0].lstrip("-") if argv else "help"
+    if word in ("h", "help"):
+        print(f"Usage: {program} COMMAND [ARGUMENT...]\n")
+        print(*(f"  {name:<15}{summary}" for name, summary in COMMANDS.items()), sep="\n")
+        print(f"\n`{program} COMMAND -help` says more.")
+        return 0
+    name = word.replace("-", "_").removeprefix("condor_")
+    if name not in COMMANDS:
+        raise Error(f"there is no command {argv[0]!r}; `{program} -help` lists them")
+    status: int = import_module(f"condorpool.cli.{name}").main(argv[1:])
+    return status

@@ -1,0 +1,142 @@
+"""HTCondor's kind of command line, which argparse cannot read.
+
+A flag has one dash or two, may be shortened (`-const`), and may carry a qualifier (`-af:jr`).
+"""
+
+import sys
+from typing import NamedTuple
+
+from condorpool.errors import Error
+
+
+class UsageError(Error):
+    """The command line makes no sense."""
+
+
+class Option(NamedTuple):
+    spelling: str
+    """Its name, with `|` where it may be cut short, and then any aliases: `auto|format af`."""
+    takes: str
+    """A word for each of its values. One that ends in `...` takes all up to the next flag."""
+    help: str
+
+    @property
+    def name(self) -> str:
+        return self.spelling.split()[0].replace("|", "")
+
+    def answers_to(self, word: str) -> bool:
+        return any(
+            word.startswith(form.partition("|")[0]) and form.replace("|", "").startswith(word)
+            for form in self.spelling.split()
+        )
+
+
+class Given(NamedTuple):
+    """One use of a flag."""
+
+    name: str
+    values: list[str]
+    qualifier: str
+
+
+class Arguments(NamedTuple):
+    flags: list[Given]
+    words: list[str]
+    """What is not a flag or a flag's value, in order."""
+
+    def has(self, *names: str) -> bool:
+        return any(flag.name in names for flag in self.flags)
+
+    def all(self, *names: str) -> list[Given]:
+        return [flag for flag in self.flags if flag.name in names]
+
+    def values(self, name: str) -> list[str]:
+        return [value for flag in self.all(name) for value in flag.values]
+
+    def value(self, name: str, default: str = "") -> str:
+        return (self.values(name) or [default])[-1]
+
+    def integer(self, name: str) -> int | None:
+        try:
+            return int(self.value(name)) if self.has(name) else None
+        except ValueError:
+            raise UsageError(f"-{name} needs a whole number, not {self.value(name)!r}") from None
+
+    def number(self, name: str) -> float | None:
+        try:
+            return float(self.value(name)) if self.has(name) else None
+        except ValueError:
+            raise UsageError(f"-{name} needs a number, not {self.value(name)!r}") from None
+
+
+class Command(NamedTuple):
+    """Each command's module has one, named `COMMAND`; help and completion are made from it."""
+
+    usage: str
+    summary: str
+    options: tuple[Option, ...] = ()
+    examples: tuple[str, ...] = ()
+
+    def parse(self, argv: list[str]) -> Arguments:
+        """Where two flags share a short form, the earlier in `options` wins."""
+        found = Arguments([], [])
+        rest = argv[::-1]
+        while rest:
+            word = rest.pop()
+            if word == "--":
+                found.words.extend(reversed(rest))
+                break
+            if _is_flag(word):
+                found.flags.append(self._read_flag(word, rest))
+            else:
+                found.words.append(word)
+        return found
+
+    def help(self) -> str:
+        flags = [f"-{option.name} {option.takes}" for option in self.options]
+        width = min(28, max(map(len, flags), default=0))
+        rows = zip(flags, self.options, strict=True)
+        parts = [
+            f"Usage: {self.usage}",
+            self.summary,
+            "\n".join(f"  {flag:<{width}}  {option.help}" for flag, option in rows),
+            "\n  ".join(("Examples:", *self.examples)) if self.examples else "",
+        ]
+        return "\n\n".join(filter(None, parts))
+
+    def _read_flag(self, word: str, rest: list[str]) -> Given:
+        head, equals, attached = word.lstrip("-").partition("=")
+        name, _, qualifier = head.partition(":")
+        option = self._find(name)
+        if equals:
+            rest.append(attached)
+        values = []
+        for wanted in option.takes.split():
+            if wanted.endswith("..."):
+                while rest and not _is_flag(rest[-1]):
+                    values.append(rest.pop())
+            elif rest:
+                values.append(rest.pop())
+            else:
+                raise UsageError(f"-{option.name} needs {option.takes}")
+        return Given(option.name, values, qualifier)
+
+    def _find(self, name: str) -> Option:
+        for option in self.options:
+            if option.name == name:
+                return option
+        for option in self.options:
+            if option.answers_to(name):
+                return option
+        if name and "help".startswith(name):
+            print(self.help())
+            sys.exit(0)
+        from difflib import get_close_matches
+
+        close = get_close_matches(name, [option.name for option in self.options], n=1)
+        hint = f"did you mean -{close[0]}?" if close else "-help lists them"
+        raise UsageError(f"there is no option -{name}; {hint}")
+
+
+def _is_flag(word: str) -> bool:
+    return word.startswith("-") and word != "-" and not word[1].isdigit()

@@ -1,0 +1,164 @@
+"""A local pool's folder: what the operator would put in Secrets, a ConfigMap and volumes.
+
+```
+settings.json  credentials/NAME/  state/NAME/  log/NAME.log  run/NAME.pid  bin/  client/
+```
+"""
+
+import fcntl
+import getpass
+import os
+import socket
+import sys
+import uuid
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from condorpool.cli.shims import write_shims
+from condorpool.config import check
+from condorpool.config.layer import Layer
+from condorpool.durable import replace_file
+from condorpool.errors import Error
+from condorpool.spec import CondorPool, WorkerGroup, group_layers, pool_layers
+from condorpool.wire.authority import Authority
+from condorpool.wire.identity import Identity, Role
+from condorpool.wire.settings import CLUSTER, Network, Settings
+
+LOOPBACK = "127.0.0.1"
+LIFETIME = timedelta(days=3650)
+"""Of the certificates. They are made anew at each start, and the CA's key is never stored."""
+
+
+class Layout:
+    def __init__(self, folder: Path) -> None:
+        self.dir = folder.absolute()
+        self.settings_file = self.dir / "settings.json"
+        self.user = getpass.getuser()
+        self.domain = f"local.{socket.gethostname()}"
+        self.dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for name in ("run", "log"):
+            (self.dir / name).mkdir(exist_ok=True)
+        self._lock = os.open(self.dir / "run" / "lock", os.O_RDWR | os.O_CREAT)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Error(f"a pool is already running in {self.dir}") from None
+        self._ports: dict[str, socket.socket] = {}
+        self._authority = Authority.create(datetime.now(UTC), LIFETIME)
+        self._issued: set[Path] = set()
+        self.profile = self.profile_for(Identity(Role.ADMIN, self.user), self.dir / "client")
+        write_shims(self.dir / "bin")
+
+    def close(self) -> None:
+        os.close(self._lock)
+        for holder in self._ports.values():
+            holder.close()
+
+    def environment(self) -> dict[str, str]:
+        """The variables that point the tools at this pool."""
+        path = os.pathsep.join((str(self.dir / "bin"), os.environ.get("PATH", os.defpath)))
+        return {"PATH": path, "CONDORPOOL_POOL": str(self.profile)}
+
+    def issue(self, identity: Identity, folder: Path | None = None) -> Path:
+        """The folder of a credential for this identity."""
+        folder = folder or self.dir / "credentials" / f"{identity.role}-{identity.name}"
+        if folder not in self._issued:
+            pair = self._authority.issue(identity, datetime.now(UTC), LIFETIME)
+            pair.save(folder, self._authority.pair.certificate)
+            self._issued.add(folder)
+        return folder
+
+    def profile_for(self, person: Identity, folder: Path | None = None) -> Path:
+        """A folder that the tools can use as `CONDORPOOL_POOL`."""
+        folder = self.issue(person, folder)
+        if not (link := folder / "settings.json").is_symlink():
+            link.symlink_to(os.path.relpath(self.settings_file, folder))
+        return folder
+
+    def apply(self, pool: CondorPool) -> list[str]:
+        """Write the next generation of settings, and return warnings. A bad one changes nothing."""
+        spec = pool.spec
+        config, groups = [self._own_layer(), *pool_layers(spec)], group_layers(spec)
+        problems = dict.fromkeys(
+            (problem.fatal, f"{problem.source}: {problem.text}")
+            for layers in ([], *groups.values())
+            for problem in check(config + layers)
+        )
+        if fatal := [text for is_fatal, text in problems if is_fatal]:
+            raise Error("\n".join(fatal))
+        last = Settings.read(self.settings_file) if self.settings_file.exists() else None
+        shards = 1 if spec.collector.shards == "auto" else spec.collector.shards
+        network = Network(
+            collector=self._address("collector"),
+            shards=[self._address(f"shard-{index}") for index in range(shards)],
+            schedds={name: self._address(name) for name in _schedds(pool)},
+            negotiator=self._address("negotiator"),
+        )
+        self.publish(
+            Settings(
+                pool=pool.metadata.name,
+                uid=last.uid if last else str(uuid.uuid4()),
+                generation=last.generation + 1 if last else 1,
+                networks={CLUSTER: network},
+                config=config,
+                groups=groups,
+            )
+        )
+        return [text for _, text in problems]
+
+    def publish(self, settings: Settings) -> None:
+        self.settings = settings
+        replace_file(self.settings_file, settings.to_json())
+
+    def commands(self, pool: CondorPool) -> dict[str, list[str]]:
+        """The command line of each daemon, by name."""
+        commands = {
+            name: self.command(name, Identity(role, role.value))
+            for name, role in (
+                ("collector", Role.COLLECTOR),
+                ("negotiator", Role.NEGOTIATOR),
+                *((name, Role.SCHEDD) for name in _schedds(pool)),
+            )
+        }
+        for group_name, group in pool.spec.workers.items():
+            for index in range(_size(group)):
+                name = f"worker-{group_name}-{index}"
+                commands[name] = self.command(name, Identity(Role.WORKER, group_name))
+        return commands
+
+    def command(self, name: str, identity: Identity) -> list[str]:
+        is_worker = identity.role is Role.WORKER
+        module = "startd" if is_worker else identity.role.value
+        flags = {
+            "name": name,
+            "dir": self.dir / "state" / name,
+            "credentials": self.issue(identity),
+            "settings": self.settings_file,
+            "bind": LOOPBACK,
+            "group": identity.name if is_worker else "",
+            "parent": os.getpid(),
+        }
+        arguments = [f"--{flag}={value}" for flag, value in flags.items()]
+        return [sys.executable, "-Pm", f"condorpool.{module}", *arguments]
+
+    def _own_layer(self) -> Layer:
+        return Layer("condorpool local", knobs={"FILESYSTEM_DOMAIN": self.domain})
+
+    def _address(self, name: str) -> str:
+        # A socket that is bound but does not listen keeps the port ours while its daemon is down.
+        if name not in self._ports:
+            self._ports[name] = holder = socket.socket()
+            holder.bind((LOOPBACK, 0))
+            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        return f"{LOOPBACK}:{self._ports[name].getsockname()[1]}"
+
+
+def _schedds(pool: CondorPool) -> list[str]:
+    return [f"schedd-{index}" for index in range(pool.spec.schedd.replicas)]
+
+
+def _size(group: WorkerGroup) -> int:
+    """Nothing scales a local pool, so an autoscaled group keeps at least one worker."""
+    if group.autoscale:
+        return min(max(group.autoscale.min, 1), group.autoscale.max)
+    return group.replicas

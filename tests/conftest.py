@@ -1,0 +1,47 @@
+import pytest
+from hypothesis import settings
+
+from tests.harness import Pool
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def _pools(tmp_path_factory):
+    pools = []
+
+    def make(**spec):
+        pools.append(Pool(tmp_path_factory.mktemp("pool"), **spec))
+        return pools[-1]
+
+    yield make
+    for pool in pools:
+        pool.processes.stop()
+    for pool in pools:
+        pool.close()
+
+
+@pytest.fixture
+def make_pool(tmp_path_factory):
+    """Makes pools of a test's own, not yet started."""
+    yield from _pools(tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def make_shared_pool(tmp_path_factory):
+    """Makes pools for a module's tests to share, not yet started."""
+    yield from _pools(tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def _default_pool(make_shared_pool):
+    return make_shared_pool().start()
+
+
+@pytest.fixture
+def pool(_default_pool, tmp_path):
+    """A running pool of four CPUs, shared by a module's tests. Each has a new work folder."""
+    _default_pool.work = tmp_path
+    yield _default_pool
+    if _default_pool.jobs():
+        _default_pool.run("condor_rm", "-all", check=False)

@@ -1,0 +1,169 @@
+"""Real daemons for tests: a local pool whose processes start, stop and die when a test says so."""
+
+import os
+import re
+import signal
+import subprocess
+import textwrap
+import time
+from pathlib import Path
+
+from condorpool.local.layout import Layout
+from condorpool.local.processes import Processes
+from condorpool.local.readiness import missing_daemons
+from condorpool.spec import API_VERSION, KIND, parse_pool
+from condorpool.wire.address import Address
+from condorpool.wire.blocking import BlockingConnection
+from condorpool.wire.connection import Connection
+from condorpool.wire.identity import Identity, Role, tls_context
+from condorpool.wire.messages.collector import QueryAds
+from condorpool.wire.messages.queue import QueryHistory, QueryJobs, Selection
+from condorpool.wire.settings import CLUSTER
+
+DEADLINE = 60
+
+
+def wait_for(condition, timeout=DEADLINE):
+    """Return the first true value of `condition()`."""
+    deadline = time.monotonic() + timeout
+    pause = 0.01
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still {value!r} after {timeout} s"
+        time.sleep(pause := min(pause * 1.5, 0.2))
+    return value
+
+
+def workers(replicas=1, cpu=4, memory="4Gi", **fields):
+    """The spec of a worker group."""
+    return {"replicas": replicas, "resources": {"limits": {"cpu": cpu, "memory": memory}}, **fields}
+
+
+class Pool:
+    """Keywords are fields of the pool's spec. Nothing runs until `start`, and nothing restarts."""
+
+    def __init__(self, folder: Path, **spec):
+        self.layout = Layout(folder / "pool")
+        self.processes = Processes(self.layout.dir)
+        self.work = folder / "work"
+        self.work.mkdir()
+        self.env = os.environ | self.layout.environment()
+        self.spec = {"workers": {"default": workers()}}
+        self.apply(**spec)
+
+    def apply(self, **spec):
+        """Change fields of the spec. Running daemons see the new settings within a second."""
+        self.spec |= spec
+        header = {"apiVersion": API_VERSION, "kind": KIND}
+        pool = parse_pool({**header, "metadata": {"name": "test"}, "spec": self.spec})
+        self.layout.apply(pool)
+        self.commands = self.layout.commands(pool)
+
+    def start(self, *names, wait=True):
+        """Start these daemons, or all that are not running, and wait until they are listed."""
+        self.processes.reap()
+        names = names or [name for name in self.commands if name not in self.processes.children]
+        for name in names:
+            self.processes.start(name, self.commands[name])
+        if wait:
+            wait_for(lambda: self._listed(names))
+        return self
+
+    def _listed(self, names):
+        for name in names:
+            assert self.processes.children[name].poll() is None, self.log(name)
+        ready = all((self.state(name) / "ready").exists() for name in names)
+        alone = "collector" not in self.processes.children
+        return ready and (alone or not missing_daemons(self.layout, names))
+
+    def pid(self, name):
+        return self.processes.children[name].pid
+
+    def signal(self, name, number):
+        self.processes.children[name].send_signal(number)
+
+    def kill(self, name, number=signal.SIGKILL):
+        """Signal a daemon, wait until it has ended, and return its status."""
+        child = self.processes.children.pop(name)
+        child.send_signal(number)
+        status = child.wait(DEADLINE)
+        (self.state(name) / "ready").unlink(missing_ok=True)
+        return status
+
+    def state(self, name):
+        return self.layout.dir / "state" / name
+
+    def log(self, name):
+        return self.processes.log(name).read_text(errors="replace")
+
+    def close(self):
+        """Stop the pool, and fail if a daemon logged a traceback."""
+        self.processes.stop()
+        self.layout.close()
+        logs = {path.name: path.read_text() for path in sorted(self.layout.dir.glob("log/*"))}
+        for name, text in logs.items():
+            print(f"--- {name}\n{text[-4000:]}")
+        assert not [name for name, text in logs.items() if "Traceback" in text]
+
+    # As a user.
+
+    def run(self, *command, check=True, user=None, **options):
+        """Run a tool in the work folder, as the admin or as the named plain user."""
+        env = self.env | ({"CONDORPOOL_POOL": str(self.profile(user))} if user else {})
+        options = {"cwd": self.work, "env": env, "timeout": 2 * DEADLINE} | options
+        done = subprocess.run(list(map(str, command)), text=True, capture_output=True, **options)
+        assert "Traceback" not in done.stderr, done.stderr
+        assert not (check and done.returncode), f"{command}: {done.stdout}{done.stderr}"
+        return done
+
+    def write(self, name, text, mode=0o644):
+        path = self.work / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text).lstrip("\n"))
+        path.chmod(mode)
+        return path
+
+    def submit(self, text, *arguments, user=None):
+        """Submit a submit file's text, and return the id of its first cluster."""
+        done = self.run("condor_submit", *arguments, input=textwrap.dedent(text), user=user)
+        return int(re.search(r"to cluster (\d+)", done.stdout)[1])
+
+    def profile(self, user):
+        return self.layout.profile_for(Identity(Role.USER, user))
+
+    # On the wire.
+
+    def address(self, name):
+        """Of `collector`, `negotiator`, `schedd-N` or `shard-N`."""
+        network = self.layout.settings.networks[CLUSTER]
+        shards = {f"shard-{index}": address for index, address in enumerate(network.shards)}
+        known = {"collector": network.collector, "negotiator": network.negotiator}
+        return Address.parse((known | shards | network.schedds)[name])
+
+    def tls(self, identity=None, server=False):
+        folder = self.layout.issue(identity) if identity else self.layout.profile
+        return tls_context(folder, server=server)
+
+    def connect(self, name, identity=None):
+        return BlockingConnection(self.address(name), self.tls(identity), _role(name))
+
+    async def dial(self, name, identity=None, routes=None):
+        return await Connection.open(self.address(name), self.tls(identity), _role(name), routes)
+
+    def ads(self, my_type, constraint=""):
+        with self.connect("collector") as collector:
+            pages = collector.stream(QueryAds([my_type], constraint))
+            return [ad for page in pages for ad in page.ads]
+
+    def jobs(self, constraint="", schedd="schedd-0"):
+        return self._query(schedd, QueryJobs(Selection(constraint=constraint)))
+
+    def history(self, constraint="", schedd="schedd-0"):
+        return self._query(schedd, QueryHistory(Selection(constraint=constraint), forwards=True))
+
+    def _query(self, schedd, query):
+        with self.connect(schedd) as connection:
+            return [ad for page in connection.stream(query) for ad in page]
+
+
+def _role(name):
+    return Role(name.partition("-")[0].replace("shard", "collector"))
