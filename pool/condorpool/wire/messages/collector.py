@@ -1,4 +1,4 @@
-"""What is said to the collector and its shards.
+"""What tools and the operator say to the collector. For what daemons say, see `shard`.
 
 Every daemon's ad has MyType, Name and what `daemon.process.Daemon.ad` gives. The types:
 
@@ -10,6 +10,8 @@ Every daemon's ad has MyType, Name and what `daemon.process.Daemon.ad` gives. Th
   MaxWorkers, PendingWorkers and PendingReason.
 - `Operator`: the tuner's decisions.
 """
+
+from typing import Any
 
 from condorpool.wire.identity import EVERYONE, PEOPLE, Role
 from condorpool.wire.message import Message, Record, Request, Stream, only
@@ -55,6 +57,28 @@ class QueryAds(Stream[AdPage]):
     projection: list[str] | None = None
     """The attributes wanted. Those that their expressions refer to come along."""
     limit: int | None = None
+
+
+class Row(Record):
+    values: list[Any]
+    """What the attributes of `group_by` evaluate to."""
+    count: int
+    sums: list[float] = []
+
+
+class Summary(Record):
+    rows: list[Row] = []
+    missing: list[int] = []
+
+
+class Summarize(Request[Summary]):
+    """Count ads, and add up their attributes, without fetching them."""
+
+    roles = PEOPLE
+    types: list[str] = []
+    constraint: str = ""
+    group_by: list[str] = []
+    sums: list[str] = []
 
 
 class Advertise(Request[None]):

@@ -1,0 +1,26 @@
+"""The little that an uplink needs of its daemon."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from condorpool.config import Config
+from condorpool.daemon.arguments import Arguments
+from condorpool.wire.connection import Connection, Routes
+from condorpool.wire.identity import Role
+from condorpool.wire.settings import Network, Settings
+
+
+class Member(Protocol):
+    name: str
+    arguments: Arguments
+    settings: Settings
+    config: Config
+
+    @property
+    def network(self) -> Network: ...
+
+    def on_settings(self, watcher: Callable[[], object]) -> None: ...
+
+    def adopt(self, settings: Settings) -> None: ...
+
+    async def dial(self, address: str, role: Role, routes: Routes | None = None) -> Connection: ...

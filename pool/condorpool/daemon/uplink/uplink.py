@@ -1,0 +1,153 @@
+"""Keeps a daemon's ads listed in the collector, and its settings current.
+
+It connects outward only. When the shard map changes it joins its new shard before it leaves the
+old one, so it is never unlisted meanwhile; if the new one cannot be reached, it stays.
+"""
+
+import asyncio
+import logging
+import random
+import time
+from contextlib import suppress
+
+from condorpool.classad import Attrs
+from condorpool.daemon.backoff import Backoff
+from condorpool.daemon.uplink.brokers import Brokers
+from condorpool.daemon.uplink.link import Link
+from condorpool.daemon.uplink.member import Member
+from condorpool.daemon.uplink.outbox import Published
+from condorpool.daemon.uplink.placement import OVERLAP, shard_of
+from condorpool.wire.address import Address
+from condorpool.wire.connection import Routes
+from condorpool.wire.errors import WireError
+from condorpool.wire.identity import Role
+from condorpool.wire.messages.collector import GetSettings
+from condorpool.wire.messages.shard import Join, Key
+
+PATIENCE = (3.0, 15.0)
+"""Seconds without a shard until the main collector is asked for a newer map. The range is wide so
+that the workers of a crashed shard do not all ask at once."""
+
+log = logging.getLogger(__name__)
+
+
+class Uplink:
+    def __init__(self, daemon: Member, routes: Routes | None = None, token: str = "") -> None:
+        """A worker gives the secret of its incarnation, and routes for ConnectBack and Drain."""
+        self.joined = asyncio.Event()
+        """Set while a shard lists this daemon."""
+        self._daemon, self._routes, self._token = daemon, routes or Routes(), token
+        self._started = time.time()
+        self._ads: dict[Key, Published] = {}
+        self._links: set[Link] = set()
+        self._current: Link | None = None
+        self._brokers = Brokers(daemon)
+        self._wake = asyncio.Event()
+        self._closed = False
+        self._ask_main_at = 0.0
+        daemon.on_settings(self._on_settings)
+
+    def publish(self, attrs: Attrs, parent: str = "") -> None:
+        """Add or replace the ad of this MyType and Name.
+
+        With `parent`, the Name of a published ad of that type, `attrs` is laid over that ad.
+        """
+        key = (str(attrs["MyType"]), str(attrs["Name"]))
+        self._ads[key] = Published(dict(attrs), parent)
+        self._touch(key)
+
+    def withdraw(self, type: str, name: str) -> None:
+        """Remove an ad, if it is published, and those that are laid over it."""
+        ad = self._ads.pop((type, name), None)
+        self._touch((type, name))
+        if ad and not ad.parent:
+            for kind, child in [key for key, other in self._ads.items() if other.parent == name]:
+                if kind == type:
+                    self.withdraw(type, child)
+
+    async def summon(self, machine: str, shard: int) -> None:
+        """Have a worker's broker ask it to connect to this schedd. Raises `WireError`."""
+        await self._brokers.summon(machine, shard)
+
+    async def run(self) -> None:
+        """Stay joined until `close`."""
+        backoff, complaint = Backoff(), ""
+        try:
+            while not self._closed:
+                self._wake.clear()
+                try:
+                    await self._settle()
+                except WireError as error:
+                    if complaint != (complaint := str(error)):
+                        log.info("not yet on its shard: %s", error)
+                    await self._look_for_newer_map()
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(self._wake.wait(), backoff.next())
+                else:
+                    backoff, complaint = Backoff(), ""
+                    await self._wake.wait()
+        finally:
+            await self.close()
+
+    async def close(self) -> None:
+        """Withdraw every ad."""
+        self._closed = True
+        self._wake.set()
+        self._brokers.close()
+        for link in self._links:
+            if link.is_open:
+                link.connection.close("it is leaving")
+
+    def _touch(self, key: Key) -> None:
+        for link in self._links:
+            link.touch(key)
+
+    def _on_settings(self) -> None:
+        self._wake.set()
+        for link in self._links:
+            link.reconfigure()
+
+    async def _settle(self) -> None:
+        """Be on the shard that the map names."""
+        daemon, old = self._daemon, self._current
+        shards = daemon.network.shards
+        address = Address.parse(shards[shard_of(daemon.name, len(shards))])._replace(no_udp=False)
+        if old and old.is_open and old.address == address:
+            return
+        link = Link(daemon, address, self._ads)
+        generation, network = daemon.settings.generation, daemon.arguments.network
+        join = Join(daemon.name, generation, self._started, network, self._token)
+        self._links.add(link)
+        try:
+            await link.open(join, self._routes)
+        except BaseException:
+            self._links.discard(link)
+            raise
+        self._current = link
+        self.joined.set()
+        link.connection.on_close(lambda _: self._on_lost(link))
+        log.info("joined the shard at %s", address)
+        if old:
+            asyncio.get_running_loop().call_later(OVERLAP, old.connection.close, "it has moved")
+
+    def _on_lost(self, link: Link) -> None:
+        self._links.discard(link)
+        if link is self._current:
+            self._current = None
+            self.joined.clear()
+            self._ask_main_at = time.monotonic() + random.uniform(*PATIENCE)
+            self._wake.set()
+            if not self._closed:
+                log.warning("lost the shard at %s: %s", link.address, link.connection.reason)
+
+    async def _look_for_newer_map(self) -> None:
+        """A shard that is gone for good cannot say so itself."""
+        if self._current or time.monotonic() < self._ask_main_at:
+            return
+        with suppress(WireError):
+            main = await self._daemon.dial(self._daemon.network.collector, Role.COLLECTOR)
+            self._ask_main_at = time.monotonic() + random.uniform(*PATIENCE)
+            try:
+                self._daemon.adopt(await main.call(GetSettings()))
+            finally:
+                main.close()

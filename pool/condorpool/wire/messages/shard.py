@@ -1,0 +1,187 @@
+"""What daemons say to a collector shard, and what the main collector asks of one.
+
+A sender opens with `Join` and its whole ads, and then asks to `Enlist`. Only then do the ads show,
+all at once. They last as long as the connection, and later updates carry only what changed.
+"""
+
+from msgspec import Raw
+
+from condorpool.wire.identity import Role
+from condorpool.wire.message import Message, Record, Request, only
+from condorpool.wire.messages.attrs import Attrs
+from condorpool.wire.messages.collector import Drain, DrainState, Row
+from condorpool.wire.settings import Settings
+
+MAX_AD_BYTES = 1 << 20
+
+Key = tuple[str, str]
+"""An ad's MyType and Name."""
+
+_SENDERS = only(Role.WORKER, Role.SCHEDD, Role.NEGOTIATOR)
+_COLLECTOR = only(Role.COLLECTOR)
+
+
+class Join(Message):
+    roles = _SENDERS
+    name: str
+    generation: int
+    """Of the sender's settings."""
+    started: float
+    """Of two senders of one name, the one that started later is the successor."""
+    network: str
+    token: str = ""
+
+
+class Update(Record):
+    type: str
+    name: str
+    serial: int
+    """Rises with each update of this connection."""
+    base: int = 0
+    """The serial of the update that this one amends. At 0, `changed` is the whole ad."""
+    parent: str = ""
+    changed: Attrs = {}
+    removed: list[str] = []
+    gone: bool = False
+
+
+class Updates(Message):
+    roles = _SENDERS
+    updates: list[Raw]
+    """Each an `Update`, which the sender had to pack anyway to choose between UDP and TCP."""
+
+
+class Enlist(Request[None]):
+    roles = _SENDERS
+
+
+class Terms(Message):
+    """Sent on joining, and after each change of the settings."""
+
+    roles = _COLLECTOR
+    settings: Settings | None = None
+    """If the sender's are older."""
+    channel: bytes = b""
+    """Names this sender in its datagrams. Empty while the shard has no UDP socket."""
+    key: bytes = b""
+
+
+class Audit(Message):
+    """Follows datagrams over TCP, so that even the loss of the last one is noticed."""
+
+    roles = _SENDERS
+    through: int
+    """The serial of the last datagram."""
+    datagrams: int
+    """How many were sent since the last audit."""
+    serials: list[tuple[Key, int | None]]
+    """The last update of each ad that they touched; None if it is withdrawn."""
+
+
+class Resend(Message):
+    """The shard's copy of these ads is behind: send them whole, over TCP."""
+
+    roles = _COLLECTOR
+    keys: list[Key]
+
+
+class Summon(Request[None]):
+    """Ask a worker to connect back. The answer says only that it has been asked."""
+
+    roles = only(Role.SCHEDD)
+    machine: str
+    schedd: str
+
+
+class Change(Record):
+    type: str
+    name: str
+    parent: str = ""
+    whole: bool = False
+    """`changed` is all of the ad's own attributes, and replaces any earlier ad of this key."""
+    changed: Attrs = {}
+    removed: list[str] = []
+    gone: bool = False
+    since: float = 0.0
+    """On a whole ad, when its sender joined this shard. Of two copies, the later one counts."""
+
+
+class Changes(Record):
+    changes: list[Change] = []
+    more: bool = False
+
+
+class Follow(Request[Changes]):
+    """What changed since this connection last asked; at first, everything.
+
+    The answer waits for a change, or for some seconds. Changes to one ad meanwhile become one.
+    """
+
+    roles = only(Role.NEGOTIATOR, Role.ADMIN)
+    types: list[str]
+
+
+class Scan(Record):
+    """One pass over ads. It gives rows if `group_by` is set, and otherwise the ads."""
+
+    types: list[str] = []
+    constraint: str = ""
+    projection: list[str] | None = None
+    group_by: list[str] | None = None
+    sums: list[str] = []
+
+
+class Share(Record):
+    """What a scan found among the ads of one sender."""
+
+    sender: str
+    ads: list[Raw] = []
+    rows: list[Row] = []
+
+
+class Page(Record):
+    shares: list[Share] = []
+    more: bool = False
+
+
+class Fetch(Request[Page]):
+    """Pages are fetched one by one, so that nothing piles up ahead of a slow reader."""
+
+    roles = _COLLECTOR
+    cursor: int
+    scan: Scan | None = None
+    """Given the first time."""
+
+
+class Abandon(Message):
+    roles = _COLLECTOR
+    cursor: int
+
+
+class GetFigures(Request[Attrs]):
+    """Answered with the shard's Collector ad."""
+
+    roles = _COLLECTOR
+
+
+class Holds(Request[list[Key]]):
+    """Which of these ads a daemon publishes here."""
+
+    roles = _COLLECTOR
+    keys: list[Key]
+
+
+class Remove(Request[int]):
+    """Remove ads by name or, if none is given, by constraint. Answered with how many."""
+
+    roles = _COLLECTOR
+    type: str
+    names: list[str] = []
+    constraint: str = ""
+
+
+class RelayDrain(Request[DrainState | None]):
+    """Answered with None if the worker is not on this shard."""
+
+    roles = _COLLECTOR
+    drain: Drain
