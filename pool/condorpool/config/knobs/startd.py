@@ -1,0 +1,179 @@
+"""Knobs of a worker."""
+
+from condorpool.config.knob import Knob
+
+_THREAD_VARIABLES = (
+    "CUBACORES GOMAXPROCS JULIA_NUM_THREADS MKL_NUM_THREADS NUMEXPR_NUM_THREADS OMP_NUM_THREADS"
+    " OMP_THREAD_LIMIT OPENBLAS_NUM_THREADS PYTHON_CPU_COUNT ROOT_MAX_THREADS"
+    " TF_LOOP_PARALLEL_ITERATIONS TF_NUM_THREADS"
+)
+
+KNOBS = (
+    Knob(
+        "NUM_CPUS",
+        "int",
+        "0",
+        "Cores that a worker offers; 0 detects them.",
+        restart=True,
+        minimum=0,
+    ),
+    Knob(
+        "MEMORY", "int", "0", "MiB that a worker offers; 0 detects them.", restart=True, minimum=0
+    ),
+    Knob(
+        "DISK",
+        "int",
+        "0",
+        "KiB of sandbox space that a worker offers; 0 detects them.",
+        restart=True,
+        minimum=0,
+    ),
+    Knob("RESERVED_MEMORY", "int", "0", "MiB to take off MEMORY.", restart=True, minimum=0),
+    Knob("RESERVED_DISK", "int", "0", "MiB to take off DISK.", restart=True, minimum=0),
+    Knob(
+        "MACHINE_RESOURCE_*",
+        "text",
+        "",
+        "A resource of your own: how many there are, or a list of their ids.",
+        restart=True,
+    ),
+    Knob(
+        "NUM_SLOTS",
+        "int",
+        "0",
+        "Divide a worker evenly into so many static slots; 0 gives one partitionable slot.",
+        restart=True,
+        minimum=0,
+        maximum=4096,
+    ),
+    Knob(
+        "NUM_SLOTS_TYPE_*",
+        "int",
+        "0",
+        "How many slots of this type a worker has.",
+        restart=True,
+        minimum=0,
+        maximum=4096,
+    ),
+    Knob(
+        "SLOT_TYPE_*_PARTITIONABLE",
+        "bool",
+        "false",
+        "Whether slots of this type are partitionable.",
+        restart=True,
+    ),
+    Knob(
+        "SLOT_TYPE_*",
+        "text",
+        "",
+        "The size of a slot of this type, such as `cpus=2, memory=25%` or `1/4`.",
+        restart=True,
+    ),
+    Knob(
+        "MODIFY_REQUEST_EXPR_REQUESTCPUS", "expr", "RequestCpus", "The cores that a job is given."
+    ),
+    Knob(
+        "MODIFY_REQUEST_EXPR_REQUESTMEMORY",
+        "expr",
+        "quantize(RequestMemory, {128})",
+        "The MiB that a job is given.",
+    ),
+    Knob(
+        "MODIFY_REQUEST_EXPR_REQUESTDISK",
+        "expr",
+        "quantize(RequestDisk, {1024})",
+        "The KiB that a job is given.",
+    ),
+    Knob("START", "expr", "true", "Whether a worker will start a job."),
+    Knob("RANK", "expr", "0", "How much a worker prefers a job."),
+    Knob("PREEMPT", "expr", "false", "Whether a worker vacates a running job."),
+    Knob("SLOT_WEIGHT", "expr", "Cpus", "What a slot counts for in fair share."),
+    Knob("STARTD_ATTRS", "list", "", "Macros to advertise as attributes of every slot."),
+    Knob(
+        "MAXJOBRETIREMENTTIME",
+        "expr",
+        "0",
+        "Seconds that a job may run before it can be preempted.",
+    ),
+    Knob(
+        "MACHINEMAXVACATETIME",
+        "expr",
+        "600",
+        "The most seconds between a job's kill signal and SIGKILL.",
+    ),
+    Knob(
+        "CLAIM_WORKLIFE",
+        "int",
+        "1200",
+        "Seconds for which a claim takes further jobs; -1 is for ever.",
+        minimum=-1,
+    ),
+    Knob(
+        "DRAIN_TIMEOUT",
+        "float",
+        "3600",
+        "Seconds that a draining worker lets its jobs run before it vacates them.",
+        minimum=0,
+    ),
+    Knob(
+        "UPDATE_INTERVAL",
+        "float",
+        "10",
+        "Seconds between updates of load and usage figures. Changes of state are sent at once.",
+        minimum=0.1,
+    ),
+    Knob(
+        "STARTER_UPDATE_INTERVAL",
+        "float",
+        "10",
+        "Seconds between reports of a running job's usage.",
+        minimum=0.1,
+    ),
+    Knob(
+        "STARTER_JOB_ENVIRONMENT",
+        "text",
+        "",
+        "Variables for every job, written like `environment` in a submit file.",
+    ),
+    Knob(
+        "STARTER_NUM_THREADS_ENV_VARS",
+        "list",
+        _THREAD_VARIABLES,
+        "Variables that are set to a job's number of cores.",
+    ),
+    Knob(
+        "JOB_INHERITS_STARTER_ENVIRONMENT",
+        "list",
+        "PATH, LD_LIBRARY_PATH, LANG",
+        "Variables that jobs get from the worker: names, `*` patterns, `!` exceptions, or `true`.",
+    ),
+    Knob(
+        "ENFORCE_MEMORY_LIMIT",
+        "bool",
+        "true",
+        "Hold a job that uses more memory than its slot has.",
+    ),
+    Knob(
+        "ENFORCE_DISK_LIMIT", "bool", "true", "Hold a job whose sandbox outgrows its slot's disk."
+    ),
+    Knob(
+        "INPUT_CACHE_SIZE",
+        "int",
+        "2048",
+        "MiB of input files that a worker keeps for later jobs.",
+        minimum=0,
+    ),
+    Knob(
+        "REQUIRE_JOB_ISOLATION",
+        "bool",
+        "false",
+        "A worker that cannot fully isolate jobs runs none.",
+    ),
+    Knob(
+        "JOB_HIDDEN_PATHS",
+        "text",
+        "",
+        "Further paths that jobs may not read, separated by commas.",
+        restart=True,
+    ),
+)
