@@ -1,0 +1,46 @@
+# Two targets: `pool` (every daemon, the tools, and a shell for jobs) and `operator`.
+# Dependencies have layers of their own, so a change of code rebuilds in seconds.
+ARG BASE=python:3.11-slim
+
+FROM ${BASE} AS runtime
+# Official Python images come without byte code, which a read-only pod could never write.
+RUN (command -v tini || (apt-get update && apt-get install -y --no-install-recommends tini \
+        && rm -rf /var/lib/apt/lists/*)) \
+    && python3 -m compileall -q -x 'test|lib2to3' "$(python3 -c 'import os; print(os.path.dirname(os.__file__))')" \
+    && python3 -m venv /opt/condorpool \
+    && groupadd --gid 10001 condor \
+    && useradd --uid 10001 --gid 10001 --home-dir /tmp --shell /bin/bash condor
+ENV PATH=/opt/condorpool/bin:$PATH PYTHONUNBUFFERED=1 LANG=C.UTF-8
+
+FROM runtime AS requirements
+COPY pyproject.toml /
+RUN python -c 'import tomllib; project = tomllib.load(open("/pyproject.toml", "rb"))["project"]; \
+    print(*project["dependencies"], sep="\n", file=open("/pool.txt", "w")); \
+    print(*project["optional-dependencies"]["operator"], sep="\n", file=open("/operator.txt", "w"))'
+COPY constraints.txt /
+
+FROM runtime AS dependencies
+ARG PIP_CERT PIP_INDEX_URL
+COPY --from=requirements /pool.txt /operator.txt /constraints.txt /usr/src/
+RUN pip install --no-cache-dir -c /usr/src/constraints.txt -r /usr/src/pool.txt
+
+FROM dependencies AS operator-dependencies
+ARG PIP_CERT PIP_INDEX_URL
+RUN pip install --no-cache-dir -c /usr/src/constraints.txt -r /usr/src/operator.txt
+
+FROM runtime AS wheel
+ARG PIP_CERT PIP_INDEX_URL
+RUN pip install --no-cache-dir hatchling
+COPY . /src
+RUN cd /src && touch README.md && python -m hatchling build --target wheel --directory /wheel
+
+FROM operator-dependencies AS operator
+COPY --from=wheel /wheel /usr/src/wheel
+RUN pip install --no-cache-dir --no-index --no-deps /usr/src/wheel/*.whl
+USER 10001:10001
+CMD ["python", "-m", "condorpool_operator"]
+
+FROM dependencies AS pool
+COPY --from=wheel /wheel /usr/src/wheel
+RUN pip install --no-cache-dir --no-index --no-deps /usr/src/wheel/*.whl
+USER 10001:10001
