@@ -1,0 +1,40 @@
+{{/* What the operator does in a pool's namespace. */}}
+{{- define "condorpool.namespaceRules" -}}
+- apiGroups: [condorpool.dev]
+  resources: [condorpools]
+  verbs: [get, list, watch, patch]
+- apiGroups: [condorpool.dev]
+  resources: [condorpools/status]
+  verbs: [patch]
+- apiGroups: [condorpool.dev]
+  resources: [condorpools/finalizers]
+  verbs: [update]
+- apiGroups: [""]
+  resources: [secrets, configmaps, services]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [apps]
+  resources: [statefulsets]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [networking.k8s.io]
+  resources: [networkpolicies]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get, list, watch, patch, delete]
+- apiGroups: [""]
+  resources: [persistentvolumeclaims]
+  verbs: [get, list, watch, patch]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+{{- end }}
+
+{{/* What it does besides when it watches the whole cluster. */}}
+{{- define "condorpool.clusterRules" -}}
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get, list, watch]
+{{- end }}
