@@ -1,30 +1,30 @@
 """`kubectl condor join-file`: write out what a worker outside the cluster needs to join."""
 
-import argparse
 import sys
 
+from condorpool.cli.options import Command, UsageError
 from condorpool.client.kube import cache
 from condorpool.client.kube.discovery import locate
 from condorpool.client.kube.objects import Secret
 from condorpool.client.kube.selection import Selection, selected
 from condorpool.errors import Error
 
+COMMAND = Command(
+    "kubectl condor join-file SITE [FILE]",
+    "Write the join file of an entry in spec.sites, by default to standard output.\n"
+    "It holds a key: keep it private.",
+    examples=("kubectl condor join-file lab lab.join", "condorpool worker --join lab.join"),
+)
+
 
 def main(argv: list[str]) -> int:
-    parser = argparse.ArgumentParser(
-        prog="kubectl condor join-file",
-        description="Write a site's join file. It holds a key: keep it private.",
-        epilog="example: kubectl condor join-file lab lab.join; "
-        "then, at the site: condorpool worker --join lab.join",
-    )
-    parser.add_argument("site", help="an entry of the pool's spec.sites")
-    parser.add_argument("file", nargs="?", help="by default, standard output")
-    options = parser.parse_args(argv)
-    content = _join_file(options.site)
-    if options.file:
-        cache.write(options.file, content)
-    else:
-        sys.stdout.buffer.write(content)
+    match COMMAND.parse(argv).words:
+        case [site]:
+            sys.stdout.buffer.write(_join_file(site))
+        case [site, file]:
+            cache.write(file, _join_file(site))
+        case _:
+            raise UsageError(f"usage: {COMMAND.usage}")
     return 0
 
 

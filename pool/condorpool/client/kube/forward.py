@@ -44,7 +44,7 @@ class Forward:
         """Start a forward. The one that it replaces ends by itself."""
         import subprocess
 
-        keeper = [sys.executable, "-m", f"{__package__}.keeper", self._record, str(self._kept_for)]
+        keeper = [sys.executable, "-Pm", f"{__package__}.keeper", self._record, str(self._kept_for)]
         # The keeper detaches, and closes its output once the forward listens or has failed.
         started = subprocess.run(
             [*keeper, *self._kubectl.command(*self._arguments)],
