@@ -1,0 +1,8 @@
+"""A pool's configuration: layers in HTCondor's config language, over the defaults of the knobs."""
+
+from condorpool.config.checking import Problem, check, needs_restart
+from condorpool.config.knob import ConfigError, Knob
+from condorpool.config.layer import Layer
+from condorpool.config.reading import Config
+
+__all__ = ["Config", "ConfigError", "Knob", "Layer", "Problem", "check", "needs_restart"]

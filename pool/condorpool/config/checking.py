@@ -1,0 +1,99 @@
+"""What is wrong with a configuration, and what a change to it needs."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from condorpool.config.knob import ConfigError, Knob
+from condorpool.config.knobs import KNOBS, find_knob, why_no_effect
+from condorpool.config.layer import Layer
+from condorpool.config.predefined import HOST_FACTS
+from condorpool.config.reading import DEFAULT, SUBSYSTEMS, Config
+from condorpool.macros import RANDOM, Definition, MacroError
+
+
+class Problem(NamedTuple):
+    """`text` is a whole message, which names the knob. A fatal one means: change nothing."""
+
+    source: str
+    knob: str
+    text: str
+    fatal: bool
+
+
+def check(layers: Sequence[Layer]) -> list[Problem]:
+    """Every problem that some daemon would have with these layers, the fatal ones first."""
+    try:
+        configs = [Config(layers, subsystem, environ={}) for subsystem in SUBSYSTEMS]
+    except MacroError as error:
+        return [Problem(str(error.place), "", error.cause, fatal=True)]
+    problems = [problem for config in configs for problem in _bad_values(config)]
+    problems += _warnings(configs[0])
+    return list(dict.fromkeys(problems))
+
+
+def needs_restart(old: Config, new: Config) -> list[str]:
+    """The knobs that differ, and that a running daemon cannot take up."""
+    names = sorted({name.upper() for name in old.names() + new.names()})
+    at_start = [name for name in names if (knob := find_knob(name)) and knob.restart]
+    return [name for name in at_start if _setting(old, name) != _setting(new, name)]
+
+
+def _setting(config: Config, name: str) -> str:
+    """A value that is drawn by chance has changed only if its text has."""
+    used: set[str] = set()
+    text = config.macros.expand(config.raw(name), DEFAULT, used=used)
+    return config.raw(name) if RANDOM in used else text.strip()
+
+
+def _bad_values(config: Config) -> Iterator[Problem]:
+    # An attribute that is published by name must be an expression, though it is no knob.
+    published = set()
+    for name in sorted(config.names(), key=lambda name: not name.upper().endswith("_ATTRS")):
+        knob = find_knob(name) or (
+            Knob(name, "expr", "", "") if name.upper() in published else None
+        )
+        try:
+            used = {name.lower()}
+            text = config.macros.expand(config.raw(name), DEFAULT, used=used).strip()
+            if knob and text and not _depends_on_host(config, used):
+                knob.validate(text)
+            if knob and name.upper().endswith(("STARTD_ATTRS", "SUBMIT_ATTRS")):
+                published |= {word.upper().lstrip("+") for word in config.words(name)}
+        except (MacroError, ConfigError) as error:
+            cause = error.cause if isinstance(error, MacroError) else str(error)
+            yield Problem(config.origin(name), name, f"{name}: {cause}", fatal=True)
+
+
+def _depends_on_host(config: Config, used: set[str]) -> bool:
+    """Such a value can be judged only by the daemon that reads it."""
+    return any(
+        "$ENV(" in config.raw(name) or (name in HOST_FACTS and not config.is_set(name))
+        for name in used
+    )
+
+
+def _warnings(config: Config) -> Iterator[Problem]:
+    for place, text in config.remarks:
+        yield Problem(str(place), "", text, fatal=False)
+    definitions = config.macros.definitions()
+    mentioned = {word for each in definitions for word in re.findall(r"\w+", each.value.upper())}
+    for definition in definitions:
+        if text := _warning(definition, mentioned):
+            yield Problem(str(definition.place), definition.name, text, fatal=False)
+
+
+def _warning(definition: Definition, mentioned: set[str]) -> str:
+    from difflib import get_close_matches
+
+    prefix, _, name = definition.name.upper().rpartition(".")
+    if prefix and prefix not in SUBSYSTEMS:
+        return f"{definition.name} has no effect: the prefixes are {', '.join(SUBSYSTEMS)}"
+    if find_knob(name):
+        return ""
+    if reason := why_no_effect(name):
+        return f"{definition.name} has no effect: {reason}"
+    known = [knob.name.upper() for knob in KNOBS if "*" not in knob.name]
+    if name not in mentioned and (close := get_close_matches(name, known, n=1, cutoff=0.8)):
+        return f"{definition.name} is not a knob; did you mean {close[0]}?"
+    return ""

@@ -1,0 +1,5 @@
+"""Knobs of the schedd."""
+
+from condorpool.config.knob import Knob
+
+KNOBS: tuple[Knob, ...] = ()

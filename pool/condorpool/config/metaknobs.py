@@ -1,0 +1,48 @@
+"""`use CATEGORY : TEMPLATE`, HTCondor's names for ready-made pieces of configuration."""
+
+import re
+from collections.abc import Iterator
+from typing import Final, NamedTuple
+
+from condorpool.macros import Command, MacroError
+from condorpool.macros.place import excerpt
+
+
+class Template(NamedTuple):
+    """The knobs that a template sets, or else why it needs to set none."""
+
+    knobs: dict[str, str] = {}
+    needless_because: str = ""
+
+
+_ALWAYS_ENFORCED: Final = Template(needless_because="a job past its request is always stopped")
+
+TEMPLATES: Final = {
+    "ROLE : *": Template(needless_because="the operator decides which daemons run where"),
+    "SECURITY : *": Template(needless_because="every connection is mutual TLS with roles"),
+    "FEATURE : GPUs": Template(needless_because="workers always discover their GPUs"),
+    "FEATURE : GPUsMonitor": Template(needless_because="workers always discover their GPUs"),
+    "FEATURE : PartitionableSlot": Template(needless_because="that is a worker's default"),
+    "POLICY : Always_Run_Jobs": Template({"START": "true"}),
+    "POLICY : Hold_If_Memory_Exceeded": _ALWAYS_ENFORCED,
+    "POLICY : Hold_If_Disk_Exceeded": _ALWAYS_ENFORCED,
+}
+_BY_KEY: Final = {name.lower(): template for name, template in TEMPLATES.items()}
+_USE: Final = r"(?i)@?use\s+(\w+)\s*:\s*(\w.*)"
+_CALL: Final = r"(\w++)\s*+(\([^()]*+\))?"
+
+
+def templates_used(line: Command) -> Iterator[tuple[str, Template]]:
+    """The templates that a `use` line names. Any other line is refused."""
+    found = re.fullmatch(_USE, line.text)
+    if found is None:
+        raise MacroError(f"expected NAME = value, found {excerpt(line.text)}", line.place)
+    category = found[1].upper()
+    for option, arguments in re.findall(_CALL, found[2]):
+        name = f"{category} : {option}"
+        template = None if arguments.strip("( )") else _BY_KEY.get(name.lower())
+        template = template or _BY_KEY.get(f"{category.lower()} : *")
+        if template is None:
+            cause = f"'use {name}{arguments}' is not supported; set the knobs themselves"
+            raise MacroError(cause, line.place)
+        yield f"use {name}", template
