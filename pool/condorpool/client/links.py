@@ -4,21 +4,18 @@ A peer is `COLLECTOR`, `NEGOTIATOR`, or a schedd's name. Threads may share one `
 request borrows a connection for itself.
 """
 
-import ssl
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
-from condorpool.client.profile import NoPool, Profile
-from condorpool.errors import Error
-from condorpool.wire.address import Address
+from condorpool.client.profile import Profile
 from condorpool.wire.blocking import CALL_TIMEOUT, BlockingConnection
 from condorpool.wire.errors import Unreachable
-from condorpool.wire.identity import Role, tls_context
+from condorpool.wire.identity import Role
 from condorpool.wire.message import Request, Stream
-from condorpool.wire.settings import Network, Settings
+from condorpool.wire.settings import CLUSTER, Settings
 
 if TYPE_CHECKING:
     from condorpool.wire.messages.collector import WhoAmI
@@ -26,8 +23,6 @@ if TYPE_CHECKING:
 COLLECTOR, NEGOTIATOR = Role.COLLECTOR.value, Role.NEGOTIATOR.value
 RESTART_PATIENCE = 5.0
 """How long a daemon that refuses connections is given to come back."""
-CREDENTIAL_LIFETIME = 60.0
-"""The credential is read again after so many seconds, since it is renewed in place."""
 
 R = TypeVar("R")
 
@@ -35,10 +30,13 @@ R = TypeVar("R")
 class Links:
     def __init__(self, profile: Profile) -> None:
         self.profile = profile
-        self.settings = profile.settings()
-        """As last seen. The profile's copy may lag behind the pool: see `refresh`."""
+        self._settings = profile.settings()
         self._idle: dict[str, list[BlockingConnection]] = {}
-        self._tls: tuple[float, ssl.SSLContext] | None = None
+
+    @property
+    def settings(self) -> Settings:
+        """As last seen. A profile's copy may lag behind the pool: see `refresh`."""
+        return self._settings or self.refresh()
 
     @property
     def user(self) -> str:
@@ -46,19 +44,19 @@ class Links:
 
     @property
     def schedds(self) -> list[str]:
-        return list(self._network.schedds)
+        return list(self.settings.networks[CLUSTER].schedds)
 
     @cached_property
     def home(self) -> str:
         """The schedd that has this user's jobs."""
-        return self.schedds[0] if len(self.schedds) == 1 else self._who.schedd
+        return self.schedds[0] if self._settings and len(self.schedds) == 1 else self._who.schedd
 
     def refresh(self) -> Settings:
         """Ask the collector for the settings now in force."""
         from condorpool.wire.messages.collector import GetSettings
 
-        self.settings = self.call(COLLECTOR, GetSettings())
-        return self.settings
+        self._settings = settings = self.call(COLLECTOR, GetSettings())
+        return settings
 
     def call(self, peer: str, request: Request[R], timeout: float = CALL_TIMEOUT) -> R:
         """If a kept connection turns out to be dead, the request is repeated on a new one."""
@@ -99,19 +97,16 @@ class Links:
 
     def connect(self, peer: str, patience: float = RESTART_PATIENCE) -> BlockingConnection:
         """A new connection, which the caller closes."""
-        role = Role(peer) if peer in (COLLECTOR, NEGOTIATOR) else Role.SCHEDD
+        central = peer in (COLLECTOR, NEGOTIATOR)
+        role, schedd = (Role(peer), "") if central else (Role.SCHEDD, peer)
         deadline = time.monotonic() + patience
-        while not self.profile.gone:
+        while True:
             try:
-                return BlockingConnection(
-                    self.profile.dial(self._find(peer)), self._context(), role
-                )
+                return self.profile.dial(role, schedd)
             except Unreachable as error:
                 if not isinstance(error.__cause__, ConnectionError) or time.monotonic() > deadline:
                     raise
             time.sleep(0.1)
-            self.settings = self.profile.settings()
-        raise NoPool(f"the pool of {self.profile.folder} is not running")
 
     def close(self) -> None:
         for peer in list(self._idle):
@@ -127,27 +122,3 @@ class Links:
         from condorpool.wire.messages.collector import FindHome
 
         return self.call(COLLECTOR, FindHome())
-
-    @property
-    def _network(self) -> Network:
-        name = self.profile.options.network
-        if name not in self.settings.networks:
-            raise Error(f"the pool {self.settings.pool} has no address in the network {name!r}")
-        return self.settings.networks[name]
-
-    def _find(self, peer: str) -> Address:
-        if peer == COLLECTOR:
-            return Address.parse(self._network.collector)
-        if peer == NEGOTIATOR:
-            return Address.parse(self._network.negotiator)
-        if peer not in self.schedds:
-            self.refresh()
-        if peer not in self.schedds:
-            raise Error(f"the pool has no schedd {peer!r}; it has {', '.join(self.schedds)}")
-        return Address.parse(self._network.schedds[peer])
-
-    def _context(self) -> ssl.SSLContext:
-        now = time.monotonic()
-        if not self._tls or now - self._tls[0] > CREDENTIAL_LIFETIME:
-            self._tls = now, tls_context(self.profile.folder, server=False)
-        return self._tls[1]

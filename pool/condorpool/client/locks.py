@@ -19,9 +19,9 @@ def is_held(path: str) -> bool:
 
 
 @contextmanager
-def claim(path: str) -> Iterator[int | None]:
+def claim(path: str, create: bool = True) -> Iterator[int | None]:
     """The descriptor of an exclusive lock, or None if another has it. A child can inherit it."""
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    descriptor = os.open(path, os.O_RDWR | (os.O_CREAT if create else 0), 0o600)
     try:
         yield descriptor if _try(descriptor, fcntl.LOCK_EX) else None
     finally:

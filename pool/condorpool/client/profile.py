@@ -1,28 +1,35 @@
-"""A profile: the folder that says which pool to use, and as whom.
+"""A profile says which pool to use, how to reach it, and as whom.
 
-It holds a credential, the pool's `settings.json`, and optionally `profile.json`. Tools only read
-it, so it can be a Secret's volume.
+Most are a folder with a credential, the pool's `settings.json`, and optionally `profile.json`.
+Tools only read such a folder, so it can be a Secret's volume. `kubectl condor` needs none.
 """
 
 import os
+import ssl
+import time
+from abc import ABC, abstractmethod
 from contextlib import suppress
-from typing import Self
 
 import msgspec
 
 from condorpool.client import locks
+from condorpool.client.kube import selection
 from condorpool.durable import replace_file
 from condorpool.errors import Error
 from condorpool.wire.address import Address
+from condorpool.wire.blocking import BlockingConnection
+from condorpool.wire.identity import Role, tls_context
 from condorpool.wire.settings import CLUSTER, Settings
 
 VARIABLE = "CONDORPOOL_POOL"
 SETTINGS, OPTIONS = "settings.json", "profile.json"
 FORMAT = 1
+CREDENTIAL_LIFETIME = 60.0
+"""A credential is renewed in place, and so is read again after this many seconds."""
 
 
 class NoPool(Error):
-    """No pool was named and none runs here, or the local one that was named has stopped."""
+    """No pool was named and none runs here, or the one that was named has ceased to be."""
 
 
 class Options(msgspec.Struct, frozen=True, kw_only=True):
@@ -38,60 +45,99 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     """Where the couriers keep their state; by default, below `state_home()`."""
     lock: str = ""
     """A file that a local pool keeps locked while it runs."""
-    tunnel: dict[str, str] = {}
-    """Set if the pool is reached through Kubernetes; `client.kube` gives it its meaning."""
-
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        replace_file(os.path.join(folder, OPTIONS), msgspec.json.encode(self))
 
 
-class Profile:
+class Profile(ABC):
+    options = Options()
+
+    @property
+    @abstractmethod
+    def gone(self) -> bool:
+        """Whether the pool is known to have stopped, or to have been deleted."""
+
+    @property
+    @abstractmethod
+    def state(self) -> str:
+        """The folder of this profile's couriers. It need not exist yet."""
+
+    @abstractmethod
+    def settings(self) -> Settings | None:
+        """The pool's settings, if the profile has a copy."""
+
+    @abstractmethod
+    def dial(self, role: Role, schedd: str = "") -> BlockingConnection: ...
+
+    @abstractmethod
+    def pin(self) -> str:
+        """A value of CONDORPOOL_POOL that means this pool, whatever the user selects later."""
+
+
+class FolderProfile(Profile):
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = os.path.realpath(folder)
         if not os.path.exists(os.path.join(self.folder, SETTINGS)):
             raise NoPool(f"{os.fspath(folder)} is not a pool's profile: it has no {SETTINGS}")
         self.options = _read_options(os.path.join(self.folder, OPTIONS))
-
-    @classmethod
-    def find(cls) -> Self:
-        """The profile that CONDORPOOL_POOL names, or else that of this user's one local pool."""
-        if named := os.environ.get(VARIABLE):
-            return cls(named)
-        running = sorted(os.path.realpath(link) for link in _local_links() if _runs(link))
-        if len(running) > 1:
-            raise NoPool(f"several local pools run: set {VARIABLE} to one of {', '.join(running)}")
-        if not running:
-            raise NoPool(
-                "no pool was found: start one with `condorpool local`, reach a cluster's with "
-                f"`kubectl condor`, or set {VARIABLE} to a profile folder"
-            )
-        return cls(running[0])
+        self._tls: tuple[float, ssl.SSLContext] | None = None
 
     @property
     def gone(self) -> bool:
-        """Whether this is a local pool that has stopped, or the profile itself was deleted."""
         if self.options.lock:
             return not locks.is_held(self.options.lock)
         return not os.path.isdir(self.folder)
 
+    @property
+    def state(self) -> str:
+        if self.options.state:
+            return self.options.state
+        # The folder tells one user's credential from another's.
+        name = f"{self.settings().pool}{self.folder.replace('/', '-')[-150:]}"
+        return os.path.join(state_home(), "couriers", name)
+
     def settings(self) -> Settings:
         return Settings.read(os.path.join(self.folder, SETTINGS))
 
-    def state(self) -> str:
-        """The folder of this profile's couriers. It need not exist yet."""
-        if self.options.state:
-            return self.options.state
-        settings = self.settings()
-        name = f"{settings.pool}-{settings.uid}-{self.folder.replace('/', '_')[-100:]}"
-        return os.path.join(state_home(), "couriers", name)
+    def dial(self, role: Role, schedd: str = "") -> BlockingConnection:
+        if self.gone:
+            raise NoPool(f"the pool of {self.folder} is not running")
+        network = self.settings().networks.get(self.options.network)
+        if not network:
+            raise Error(f"the pool has no address in the network {self.options.network!r}")
+        central = {Role.COLLECTOR: network.collector, Role.NEGOTIATOR: network.negotiator}
+        address = network.schedds.get(schedd) if schedd else central[role]
+        if not address:
+            raise Error(f"{self.folder}/{SETTINGS} has no address for {schedd or role}")
+        return BlockingConnection(Address.parse(address), self._context(), role)
 
-    def dial(self, address: Address) -> Address:
-        """Where this machine reaches one of the pool's addresses."""
-        if not self.options.tunnel:
-            return address
-        from condorpool.client.kube import forward
+    def pin(self) -> str:
+        return self.folder
 
-        return forward(self.options.tunnel, address)
+    def _context(self) -> ssl.SSLContext:
+        now = time.monotonic()
+        if not self._tls or now - self._tls[0] > CREDENTIAL_LIFETIME:
+            self._tls = now, tls_context(self.folder, server=False)
+        return self._tls[1]
+
+
+def find_profile(named: str | os.PathLike[str] | None = None) -> Profile:
+    """That which is named, or which the environment selects, or else the user's one local pool."""
+    if not named and (selected := selection.selected()) is not None:
+        from condorpool.client.kube.discovery import find
+        from condorpool.client.kube_profile import KubeProfile
+
+        return KubeProfile(find(selected))
+    named = named or os.environ.get(VARIABLE) or _only_local_pool()
+    if os.path.isfile(named):
+        from condorpool.client.kube_profile import KubeProfile
+
+        return KubeProfile.read(named)
+    return FolderProfile(named)
+
+
+def environment_for(profile: Profile) -> dict[str, str]:
+    """This process's environment, with which a child finds the same pool."""
+    kept = {name: value for name, value in os.environ.items() if name != selection.VARIABLE}
+    return kept | {VARIABLE: profile.pin()}
 
 
 def state_home() -> str:
@@ -106,7 +152,8 @@ def publish_local(folder: str, *, user: str, filesystem_domain: str, state: str,
     Call it with `lock` held and `settings.json` in place.
     """
     state, lock = os.path.abspath(state), os.path.abspath(lock)
-    Options(user=user, filesystem_domain=filesystem_domain, state=state, lock=lock).save(folder)
+    options = Options(user=user, filesystem_domain=filesystem_domain, state=state, lock=lock)
+    replace_file(os.path.join(folder, OPTIONS), msgspec.json.encode(options))
     target = os.path.realpath(folder)
     with suppress(OSError):  # a user without a home can still name the profile
         os.makedirs(_local_pools(), mode=0o700, exist_ok=True)
@@ -115,6 +162,18 @@ def publish_local(folder: str, *, user: str, filesystem_domain: str, state: str,
                 with suppress(FileNotFoundError):
                     os.unlink(link)
         os.symlink(target, os.path.join(_local_pools(), os.urandom(8).hex()))
+
+
+def _only_local_pool() -> str:
+    running = sorted(os.path.realpath(link) for link in _local_links() if _runs(link))
+    if len(running) > 1:
+        raise NoPool(f"several local pools run: set {VARIABLE} to one of {', '.join(running)}")
+    if not running:
+        raise NoPool(
+            "no pool was found: start one with `condorpool local`, reach a cluster's with "
+            f"`kubectl condor`, or set {VARIABLE} to a profile folder"
+        )
+    return running[0]
 
 
 def _local_pools() -> str:
@@ -130,7 +189,7 @@ def _local_links() -> list[str]:
 
 def _runs(folder: str) -> bool:
     try:
-        return not Profile(folder).gone
+        return not FolderProfile(folder).gone
     except (Error, OSError):
         return False
 

@@ -47,7 +47,7 @@ _TOTALS = ("CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu")
 
 DETAILS: dict[EventKind, tuple[str, ...]] = {
     EventKind.OUTPUT: (),
-    EventKind.SUBMIT: ("SubmitEventUserNotes",),
+    EventKind.SUBMIT: ("SubmitEventNotes", "SubmitEventUserNotes", "JobUniverse"),
     EventKind.EXECUTE: _SLOT,
     EventKind.EVICTED: (*_RUN, *_EXIT, "VacateReason", "TerminatedAndRequeued"),
     EventKind.TERMINATED: (*_RUN, *_EXIT, *_TOTALS),

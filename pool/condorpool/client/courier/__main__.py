@@ -1,0 +1,41 @@
+"""`python -m condorpool.client.courier SCHEDD LOCK`: a courier, and a parent that restarts it.
+
+LOCK is the inherited descriptor of `courier.lock`. Tools start this; people need not.
+"""
+
+import os
+import signal
+import sys
+import time
+from contextlib import suppress
+
+from condorpool.client.courier.post import Post
+from condorpool.client.courier.rounds import Courier, note
+from condorpool.client.profile import find_profile
+
+MAX_LOG = 10 << 20
+MIN_LIFE = 1.0
+"""A courier is not restarted more often than once in so many seconds."""
+
+
+def main(schedd: str, lock: int) -> None:
+    post = Post(find_profile(), schedd)
+    if os.fstat(sys.stderr.fileno()).st_size > MAX_LOG:
+        os.ftruncate(sys.stderr.fileno(), 0)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # the submitter may have been ignoring it
+    while os.path.isdir(post.folder) and not post.profile.gone:
+        started = time.monotonic()
+        if not (child := os.fork()):
+            with suppress(OSError), open(post.path("courier.pid"), "w", encoding="ascii") as file:
+                file.write(f"{os.getpid()}\n")
+            Courier(post, lock).run()
+            return
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        if status in (0, -signal.SIGTERM):
+            return
+        note(f"the courier died with status {status}, and is started again")
+        time.sleep(max(0.0, started + MIN_LIFE - time.monotonic()))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]))

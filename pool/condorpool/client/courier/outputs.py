@@ -1,0 +1,127 @@
+"""Writing a job's outputs into the submit folder, in bounded memory.
+
+A file that the job named appears whole or not at all, and never through a link that leads out of
+its folder. A file that the user named is written in place: it may be a device, or being tailed.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+
+from condorpool.client.courier import disk
+from condorpool.client.courier.places import Place, place_of
+from condorpool.errors import Error
+from condorpool.job import STDERR, STDOUT
+from condorpool.wire.blocking import BlockingConnection
+from condorpool.wire.errors import Refused, Unreachable
+from condorpool.wire.messages.delivery import Event
+from condorpool.wire.messages.files import CHUNK, File, ReadBlob
+
+
+class Undeliverable(Error):
+    """Some of a job's outputs could not be written."""
+
+
+class OutputWriter:
+    """Nothing that it writes is durable until `sync`."""
+
+    def __init__(
+        self, connection: BlockingConnection, advance: Callable[[int], None] = lambda _: None
+    ) -> None:
+        """`advance` is told of each piece's size."""
+        self._connection = connection
+        self._advance = advance
+        self._written: set[str] = set()
+
+    def write(self, event: Event) -> None:
+        """Write all that can be written, so that one bad output does not hide stderr."""
+        problems = []
+        for file in event.files:
+            try:
+                self._write(file, event)
+            except Unreachable:
+                raise
+            except Error as error:
+                problems.append(str(error))
+        if problems:
+            raise Undeliverable(problems[0])
+
+    def sync(self) -> None:
+        disk.sync(self._written)
+        self._written.clear()
+
+    def _write(self, file: File, event: Event) -> None:
+        place = place_of(file.name, event.ad)
+        path = place.path
+        if path in (os.devnull, event.ad.get("UserLog")) or file.kind == "url":
+            return
+        content = self._content(file, str(event.ad.get("Owner", "")))
+        try:
+            _make_way(place, file, event)
+            if file.kind == "folder":
+                os.makedirs(path, file.mode & 0o777 | 0o700, exist_ok=True)
+            elif place.rest:
+                _replace(path, content, file.mode, ".delivering-{}.{}".format(*event.job))
+            else:
+                _overwrite(path, content, file.mode, _offset(file, event))
+        except OSError as error:
+            raise Undeliverable(f"cannot write {path}: {error.strerror}") from error
+        except Refused as error:
+            raise Undeliverable(f"cannot fetch {file.name}: {error}") from error
+        self._written.add(path)
+
+    def _content(self, file: File, owner: str) -> Iterator[bytes]:
+        pieces: Iterable[bytes] = [file.data]
+        if file.digest:
+            offsets = range(0, file.size, CHUNK)
+            pieces = self._connection.pipeline(
+                ReadBlob(file.digest, offset, owner=owner) for offset in offsets
+            )
+        for piece in pieces:
+            self._advance(len(piece))
+            yield piece
+
+
+def _make_way(place: Place, file: File, event: Event) -> None:
+    """Make the folders above a file, once sure that no link leads elsewhere."""
+    above = os.path.dirname(place.path)
+    if above == event.ad.get("Iwd") and file.kind == "file":
+        return
+    root = os.path.realpath(place.chosen)
+    reached = os.path.realpath(place.path if file.kind == "folder" else above)
+    if place.rest and os.path.commonpath([root, reached]) != root:
+        raise Undeliverable(f"cannot write {place.path}: a link leads out of {place.chosen}")
+    if place.chosen == event.ad.get("Iwd"):
+        os.stat(place.chosen)  # a submit folder that was deleted is not made again
+    os.makedirs(above, exist_ok=True)
+
+
+def _offset(file: File, event: Event) -> int:
+    """Where both streams go to one file, stderr must not overwrite stdout."""
+    if file.name == STDERR and event.ad.get("Err") == event.ad.get("Out"):
+        return file.offset + sum(other.size for other in event.files if other.name == STDOUT)
+    return file.offset
+
+
+def _replace(path: str, content: Iterable[bytes], mode: int, draft_name: str) -> None:
+    draft = os.path.join(os.path.dirname(path), draft_name)
+    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW | os.O_NONBLOCK
+    try:
+        with open(os.open(draft, flags, mode & 0o777), "wb", buffering=CHUNK) as file:
+            file.writelines(content)
+        os.replace(draft, path)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(draft)
+        raise
+
+
+def _overwrite(path: str, content: Iterable[bytes], mode: int, offset: int) -> None:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK, mode & 0o777 | 0o600)
+    with open(descriptor, "wb", buffering=CHUNK) as file:
+        before = os.fstat(descriptor).st_size
+        if offset:
+            file.seek(offset)
+        file.writelines(content)
+        if before and before > file.tell():
+            file.truncate()

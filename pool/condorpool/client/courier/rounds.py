@@ -1,0 +1,167 @@
+"""The courier's rounds: fetch a batch of mail, deliver it, and fetch the next.
+
+Each batch takes the same steps: write the outputs durably, journal the text for the logs,
+acknowledge, append to the logs. So by the time a job's last event can be read, its outputs are on
+disk and it has left the queue; and after a death at any step, repeating changes nothing.
+"""
+
+import fcntl
+import os
+import sys
+import time
+from collections import defaultdict
+from contextlib import suppress
+
+from condorpool.client import locks
+from condorpool.client.courier import journal
+from condorpool.client.courier.outputs import OutputWriter, Undeliverable
+from condorpool.client.courier.post import Post
+from condorpool.errors import Error
+from condorpool.job.events import EventKind
+from condorpool.userlog.text import text_of
+from condorpool.wire.blocking import BlockingConnection
+from condorpool.wire.identity import Role
+from condorpool.wire.messages.delivery import Acknowledge, Event, FetchMail, Mail
+
+LINGER = 3.0
+"""How long it stays with nothing outstanding, in case more is submitted."""
+LONGEST_WAIT = 10.0
+ANSWER_TIMEOUT = 20.0
+"""Beyond the wait that it asked for. After a laptop's sleep, the connection is found dead so."""
+RUNNER_CHECK = 1.0
+GATHER, BUSY = 0.02, 4
+"""After a batch of `BUSY` events, the next may gather for `GATHER` seconds, to share its syncs."""
+SCHEDULER_UNIVERSE = 7
+
+
+def note(text: str) -> None:
+    with suppress(OSError):
+        print(time.strftime("%Y-%m-%d %H:%M:%S"), text, file=sys.stderr, flush=True)
+
+
+class Courier:
+    def __init__(self, post: Post, lock: int) -> None:
+        self._post = post
+        self._lock = lock
+        self._mailbox = post.mailbox()
+        self._journal = post.path("journal")
+        self._last_submit = self._last_work = time.monotonic()
+        self._runner_starts: dict[str, float] = {}
+        self._trouble = ""
+
+    def run(self) -> None:
+        """Until nothing is outstanding, or the pool or our state folder is gone."""
+        while not self._post.profile.gone and os.path.isdir(self._post.folder):
+            try:
+                with self._post.profile.dial(Role.SCHEDD, self._post.schedd) as connection:
+                    self._serve(connection)
+                    return
+            except (Error, OSError) as error:
+                if str(error) != self._trouble:
+                    note(f"will try again: {error}")
+                self._trouble = str(error)
+            time.sleep(min(LONGEST_WAIT, 0.05 + (time.monotonic() - self._last_work) / 20))
+
+    def _serve(self, connection: BlockingConnection) -> None:
+        if entry := journal.load(self._journal):
+            self._finish(entry, connection)
+        wait = 0.0
+        while True:
+            mail = self._round(connection, wait)
+            dags = self._tend_runners()
+            if mail.events or mail.outstanding or dags:
+                self._last_work = time.monotonic()
+                wait = RUNNER_CHECK if dags else LONGEST_WAIT
+            elif time.monotonic() - self._last_work < LINGER:
+                wait = RUNNER_CHECK
+            elif self._retire(connection):
+                return
+
+    def _round(self, connection: BlockingConnection, wait: float) -> Mail:
+        # A submitter leaves its mark just after its events, so look often just after those.
+        unlogged = self._post.entries("unlogged")
+        wait = 0.0 if unlogged else min(wait, GATHER + time.monotonic() - self._last_submit)
+        mail = connection.call(FetchMail(self._mailbox, wait), wait + ANSWER_TIMEOUT)
+        arrived = time.monotonic()
+        if mail.events:
+            self._deliver(mail, connection)
+        if not mail.more:
+            for mark in unlogged:
+                os.unlink(mark)
+            if len(mail.events) >= BUSY or not (mail.events or mail.outstanding):
+                time.sleep(max(0.0, arrived + GATHER - time.monotonic()))
+        return mail
+
+    def _deliver(self, mail: Mail, connection: BlockingConnection) -> None:
+        receipt = Acknowledge(self._mailbox, mail.queue, mail.cursor)
+        writer = OutputWriter(connection)
+        texts: dict[str, list[str]] = defaultdict(list)
+        for event in mail.events:
+            try:
+                writer.write(event)
+            except Undeliverable as error:
+                note("job {}.{}: {}".format(*event.job, error))
+                if event.kind == EventKind.TERMINATED:
+                    receipt.failures.append((event.job, str(error)))
+                    continue
+            if event.kind == EventKind.SUBMIT:
+                self._welcome(event)
+            if (logs := _logs(event)) and (text := text_of(event, self._post.schedd)):
+                for log in logs:
+                    texts[log].append(text)
+        writer.sync()
+        if not texts:
+            connection.call(receipt)
+            return
+        entry = journal.Entry(receipt=receipt, additions=journal.plan(texts))
+        entry.save(self._journal)
+        self._finish(entry, connection)
+
+    def _finish(self, entry: journal.Entry, connection: BlockingConnection) -> None:
+        connection.call(entry.receipt)
+        for problem in journal.append(entry.additions):
+            note(problem)
+        os.unlink(self._journal)
+
+    def _welcome(self, event: Event) -> None:
+        self._last_submit = time.monotonic()
+        if event.ad.get("JobUniverse") == SCHEDULER_UNIVERSE:
+            self._post.mark("dags", str(event.job[0]))
+
+    def _tend_runners(self) -> int:
+        """Start a runner for each DAG that has none, and say how many DAGs there are."""
+        now = time.monotonic()
+        tickets = self._post.entries("dags")
+        starts = {ticket: self._runner_starts.get(ticket, -RUNNER_CHECK) for ticket in tickets}
+        for ticket, started in starts.items():
+            if now - started >= RUNNER_CHECK:
+                starts[ticket] = now
+                self._start_runner(ticket)
+        self._runner_starts = starts
+        return len(tickets)
+
+    def _start_runner(self, ticket: str) -> None:
+        with suppress(FileNotFoundError), locks.claim(ticket, create=False) as lock:
+            if lock is not None and os.path.exists(ticket):
+                cluster = os.path.basename(ticket)
+                self._post.detach(lock, "condorpool.dag", self._post.schedd, cluster, ticket)
+
+    def _retire(self, connection: BlockingConnection) -> bool:
+        """Give up the post, unless a submit is under way or has just ended."""
+        with locks.claim(self._post.path("submit.lock")) as quiet:
+            if quiet is None or self._post.entries("unlogged"):
+                return False
+            mail = connection.call(FetchMail(self._mailbox), ANSWER_TIMEOUT)
+            if mail.events or mail.outstanding:
+                return False
+            for name in ("busy", "courier.pid"):
+                with suppress(FileNotFoundError):
+                    os.unlink(self._post.path(name))
+            fcntl.flock(self._lock, fcntl.LOCK_UN)
+            return True
+
+
+def _logs(event: Event) -> set[str]:
+    names = (event.ad.get("UserLog"), event.ad.get("DAGManNodesLog"))
+    folder = str(event.ad.get("Iwd", ""))
+    return {os.path.join(folder, str(name)) for name in names if name and name != os.devnull}

@@ -1,0 +1,186 @@
+"""Handing jobs and their inputs to a schedd: all of them, exactly once, or none.
+
+Cluster ids are reserved first, and the schedd ignores an id that it has queued before. So when a
+connection is lost, with or without the jobs queued, everything is simply sent again.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from typing import TYPE_CHECKING
+
+from condorpool.classad import ClassAd
+from condorpool.client.courier.post import Post, touch
+from condorpool.client.inputs import SCHEDULER_UNIVERSE, Inputs, runs_in_place
+from condorpool.client.links import Links
+from condorpool.errors import Error
+from condorpool.wire import codec
+from condorpool.wire.blocking import BlockingConnection
+from condorpool.wire.errors import Unreachable
+from condorpool.wire.messages.files import CHUNK, MissingBlobs, WriteBlob
+from condorpool.wire.messages.queue import NewCluster, ReserveClusters, Stage, Submit
+
+if TYPE_CHECKING:
+    from condorpool.submit import Cluster
+
+PATIENCE = 120.0
+"""For how long after losing the schedd a submission is repeated."""
+SYNC_TIMEOUT = 600.0
+"""The last chunk of a blob is answered only once all of it is on disk."""
+PART_JOBS, PART_BYTES, PART_DIGESTS = 5000, 4 << 20, 10_000
+
+Progress = Callable[[int, int], None]
+"""Is told how many bytes have been uploaded, and of how many."""
+
+_LOGS = ("userlog", "dagmannodeslog")
+_RESULTS = frozenset({*_LOGS, "out", "err", "transferoutput", "shouldtransferfiles"})
+
+
+def reserve(links: Links, schedd: str, count: int = 1) -> int:
+    """The first of `count` cluster ids in a row."""
+    return links.call(schedd, ReserveClusters(count))
+
+
+def send(
+    links: Links, schedd: str, clusters: list[Cluster], progress: Progress | None = None
+) -> None:
+    """Queue the clusters in one commit, and see to it that a courier brings their results."""
+    if not clusters:
+        return
+    shared_files = bool(links.profile.options.filesystem_domain)
+    inputs = Inputs(shared_files)
+    *staged, last = _messages([_with_inputs(cluster, inputs) for cluster in clusters])
+    needed = any(_needs_courier(cluster, shared_files) for cluster in clusters)
+    post = Post(links.profile, schedd) if needed else None
+    request = Submit(last, post.mailbox() if post else "")
+    for log in logs_of(clusters):
+        _create_log(log)
+
+    def attempt() -> None:
+        with links.borrow(schedd) as connection:
+            _upload(connection, inputs.blobs, progress)
+            for _ in connection.pipeline(map(Stage, staged)):
+                pass
+            with post.submitting(clusters[0].id) if post else nullcontext():
+                connection.call(request)
+
+    try:
+        _persevere(attempt)
+    except Unreachable as error:
+        raise Unreachable(
+            f"{error}. Once it is back, `condor_q {clusters[0].id}` and condor_history will show "
+            "whether the jobs were queued"
+        ) from error
+    except OSError as error:
+        raise Error(f"cannot submit: {error}") from error
+
+
+def logs_of(clusters: list[Cluster]) -> set[str]:
+    """The user logs that these jobs name."""
+    ads = (ad for cluster in clusters for ad in (cluster.ad, *cluster.procs))
+    return {log for ad in ads if isinstance(log := ad.get("UserLog"), str)} - {"", os.devnull}
+
+
+def _create_log(path: str) -> None:
+    """Programs open the log as soon as condor_submit has returned."""
+    try:
+        touch(path)
+    except OSError as error:
+        raise Error(f"cannot write the log {path}: {error.strerror}") from error
+
+
+def _persevere(attempt: Callable[[], None]) -> None:
+    deadline = None
+    while True:
+        try:
+            return attempt()
+        except Unreachable:
+            deadline = deadline or time.monotonic() + PATIENCE
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(0.1)
+
+
+def _needs_courier(cluster: Cluster, shared_files: bool) -> bool:
+    ad = ClassAd(cluster.ad)
+    if any(ad.text(name) for name in _LOGS) or ad.integer("JobUniverse") == SCHEDULER_UNIVERSE:
+        return True
+    has_streams = {ad.text("Out", os.devnull), ad.text("Err", os.devnull)} != {os.devnull}
+    has_files = ad.evaluate("TransferOutput") != ""
+    varying = _RESULTS.intersection(map(str.lower, set[str]().union(*cluster.procs)))
+    if runs_in_place(ad, shared_files):
+        return not varying <= {"out", "err", "transferoutput"}
+    return has_streams or has_files or bool(varying)
+
+
+def _with_inputs(cluster: Cluster, inputs: Inputs) -> NewCluster:
+    shared, own = inputs.of_cluster(cluster.ad, cluster.procs)
+    return NewCluster(cluster.id, cluster.procs, cluster.ad, shared, own)
+
+
+def _messages(clusters: list[NewCluster]) -> list[list[NewCluster]]:
+    """The clusters, cut and grouped so that no message is too large."""
+    messages: list[list[NewCluster]] = [[]]
+    jobs = size = 0
+    for cluster in clusters:
+        for start in range(0, len(cluster.procs), PART_JOBS):
+            stop = min(start + PART_JOBS, len(cluster.procs))
+            for part, part_size in _parts(cluster, start, stop):
+                jobs, size = jobs + len(part.procs), size + part_size
+                if messages[-1] and (start or jobs > PART_JOBS or size > PART_BYTES):
+                    messages.append([])
+                    jobs, size = len(part.procs), part_size
+                messages[-1].append(part)
+    return messages
+
+
+def _parts(cluster: NewCluster, start: int, stop: int) -> Iterator[tuple[NewCluster, int]]:
+    part = NewCluster(cluster.id, cluster.procs[start:stop])
+    if own := cluster.proc_inputs:
+        part.proc_inputs = {proc: own[proc] for proc in range(start, stop) if proc in own}
+    if start == 0:
+        part.ad, part.inputs = cluster.ad, cluster.inputs
+    try:
+        size = len(codec.pack(part))
+    except UnicodeEncodeError as error:
+        raise Error(f"a job holds text that is not UTF-8: {error.object[:200]!r}") from error
+    if size <= PART_BYTES or stop - start == 1:
+        yield part, size
+    else:
+        yield from _parts(cluster, start, (start + stop) // 2)
+        yield from _parts(cluster, (start + stop) // 2, stop)
+
+
+def _upload(
+    connection: BlockingConnection, blobs: dict[str, tuple[str, int]], progress: Progress | None
+) -> None:
+    digests = list(blobs)
+    missing = [
+        digest
+        for start in range(0, len(digests), PART_DIGESTS)
+        for digest in connection.call(MissingBlobs(digests[start : start + PART_DIGESTS]))
+    ]
+    total = sum(blobs[digest][1] for digest in missing)
+
+    def chunks() -> Iterator[WriteBlob]:
+        done = 0
+        for digest in missing:
+            for chunk in _chunks(digest, *blobs[digest]):
+                yield chunk
+                done += len(chunk.data)
+                if progress:
+                    progress(done, total)
+
+    for _ in connection.pipeline(chunks(), SYNC_TIMEOUT):
+        pass
+
+
+def _chunks(digest: str, path: str, size: int) -> Iterator[WriteBlob]:
+    with open(path, "rb") as file:
+        if os.fstat(file.fileno()).st_size != size:
+            raise Error(f"the input {path} changed while it was being submitted")
+        for offset in range(0, size, CHUNK):
+            yield WriteBlob(digest, size, offset, file.read(CHUNK))

@@ -1,0 +1,208 @@
+"""Events in the words of HTCondor's user log, which other programs parse.
+
+Whatever a user or a job wrote stays within its own indented line, so it cannot pass for an event.
+"""
+
+import time
+from collections.abc import Callable
+from functools import lru_cache
+
+from condorpool.classad import Attrs
+from condorpool.job.events import EventKind
+from condorpool.userlog import END
+from condorpool.wire.messages.delivery import Event
+
+MAX_LINE = 8000
+_SPACE_FOR_CONTROL = dict.fromkeys([*range(32), 0x7F, 0x85, 0x2028, 0x2029], " ")
+_RESOURCES = (
+    ("Cpus", "CpusUsage", "RequestCpus", "CpusProvisioned"),
+    ("Disk (KB)", "DiskUsage", "RequestDisk", "DiskProvisioned"),
+    ("GPUs", "", "RequestGPUs", "GPUsProvisioned"),
+    ("Memory (MB)", "MemoryUsage", "RequestMemory", "MemoryProvisioned"),
+)
+
+
+def text_of(event: Event, schedd: str) -> str:
+    """What the log gets for this event; for one that stands for many jobs, that of each."""
+    if event.kind == EventKind.OUTPUT:
+        return ""
+    is_submit = event.kind == EventKind.SUBMIT
+    body = _submitted(event.ad, schedd) if is_submit else _BODIES[event.kind](event.ad)
+    cluster, first = event.job
+    before = f"{event.kind:03} ({cluster:03}."
+    after = f".000) {_clock(int(event.time))} {body}{END}"
+    return "".join([f"{before}{proc:03}{after}" for proc in range(first, first + event.count)])
+
+
+def _submitted(ad: Attrs, schedd: str) -> str:
+    node = _line(ad, "DAGNodeName")
+    notes = f"DAG Node: {node}" if node else _line(ad, "SubmitEventNotes")
+    text = f"Job submitted from host: <{schedd}>\n"
+    if user_notes := _line(ad, "SubmitEventUserNotes"):
+        return f"{text}    {notes}\n    {user_notes}\n"  # readers tell the two by their place
+    return f"{text}    {notes}\n" if notes else text
+
+
+def _executing(ad: Attrs) -> str:
+    given = "".join(
+        f"\t{name} = {_number(ad, attribute):.0f}\n"
+        for name in ("Cpus", "Disk", "GPUs", "Memory")
+        if (attribute := f"{name}Provisioned") in ad
+    )
+    return f"Job executing on host: {_host(ad)}\n\tSlotName: {_slot(ad)}\n{given}"
+
+
+def _evicted(ad: Attrs) -> str:
+    reason = _line(ad, "VacateReason")
+    usage = _cpu(ad, "Run", "") + _bytes(ad, "Run")
+    if ad.get("TerminatedAndRequeued"):
+        why = f"{_exit(ad)}\t{reason or 'The job is to run again'}\n"
+        return f"Job was evicted.\n\t(0) Job terminated and was requeued\n{usage}{why}{_table(ad)}"
+    why = f"\tReason: {reason}\n" if reason else ""
+    return f"Job was evicted.\n\t(0) CPU times\n{usage}{why}{_table(ad)}"
+
+
+def _terminated(ad: Attrs) -> str:
+    cpu = _cpu(ad, "Run", "") + _cpu(ad, "Total", "Cumulative")
+    traffic = _bytes(ad, "Run") + _bytes(ad, "Total")
+    return f"Job terminated.\n{_exit(ad)}{cpu}{traffic}{_table(ad)}"
+
+
+def _resized(ad: Attrs) -> str:
+    return (
+        f"Image size of job updated: {_number(ad, 'ImageSize'):.0f}\n"
+        f"\t{_number(ad, 'MemoryUsage'):.0f}  -  MemoryUsage of job (MB)\n"
+        f"\t{_number(ad, 'ResidentSetSize'):.0f}  -  ResidentSetSize of job (KB)\n"
+    )
+
+
+def _aborted(ad: Attrs) -> str:
+    return f"Job was aborted.\n{_reason(ad, 'RemoveReason')}"
+
+
+def _held(ad: Attrs) -> str:
+    code, subcode = _number(ad, "HoldReasonCode"), _number(ad, "HoldReasonSubCode")
+    return f"Job was held.\n{_reason(ad, 'HoldReason')}\tCode {code:.0f} Subcode {subcode:.0f}\n"
+
+
+def _released(ad: Attrs) -> str:
+    return f"Job was released.\n{_reason(ad, 'ReleaseReason')}"
+
+
+def _disconnected(ad: Attrs) -> str:
+    return (
+        "Job disconnected, attempting to reconnect\n"
+        "    The connection between schedd and worker was lost\n"
+        f"    Trying to reconnect to {_slot(ad)} {_host(ad)}\n"
+    )
+
+
+def _reconnected(ad: Attrs) -> str:
+    return (
+        f"Job reconnected to {_slot(ad)}\n"
+        f"    startd address: {_host(ad)}\n"
+        f"    starter address: {_host(ad)}\n"
+    )
+
+
+def _not_reconnected(ad: Attrs) -> str:
+    return (
+        "Job reconnection failed\n"
+        f"    {_line(ad, 'VacateReason') or 'The worker did not come back'}\n"
+        f"    Can not reconnect to {_slot(ad)}, rescheduling job\n"
+    )
+
+
+_BODIES: dict[EventKind, Callable[[Attrs], str]] = {
+    EventKind.EXECUTE: _executing,
+    EventKind.EVICTED: _evicted,
+    EventKind.TERMINATED: _terminated,
+    EventKind.IMAGE_SIZE: _resized,
+    EventKind.ABORTED: _aborted,
+    EventKind.HELD: _held,
+    EventKind.RELEASED: _released,
+    EventKind.DISCONNECTED: _disconnected,
+    EventKind.RECONNECTED: _reconnected,
+    EventKind.RECONNECT_FAILED: _not_reconnected,
+}
+
+
+def _exit(ad: Attrs) -> str:
+    if ad.get("ExitBySignal"):
+        signal = _number(ad, "ExitSignal")
+        return f"\t(0) Abnormal termination (signal {signal:.0f})\n\t(0) No core file\n"
+    return f"\t(1) Normal termination (return value {_number(ad, 'ExitCode'):.0f})\n"
+
+
+def _cpu(ad: Attrs, span: str, prefix: str) -> str:
+    user = _duration(int(_number(ad, f"{prefix}RemoteUserCpu")))
+    system = _duration(int(_number(ad, f"{prefix}RemoteSysCpu")))
+    return (
+        f"\t\tUsr {user}, Sys {system}  -  {span} Remote Usage\n"
+        f"\t\tUsr 0 00:00:00, Sys 0 00:00:00  -  {span} Local Usage\n"
+    )
+
+
+def _bytes(ad: Attrs, span: str) -> str:
+    # The ad counts from the submitter's side, and the log from the job's.
+    return (
+        f"\t{_number(ad, 'BytesRecvd'):.0f}  -  {span} Bytes Sent By Job\n"
+        f"\t{_number(ad, 'BytesSent'):.0f}  -  {span} Bytes Received By Job\n"
+    )
+
+
+def _table(ad: Attrs) -> str:
+    """Readers find each column by where its heading ends."""
+    rows = [
+        (label, _cell(ad.get(used)), _cell(ad.get(asked)), _cell(ad.get(given)))
+        for label, used, asked, given in _RESOURCES
+        if ad.get(asked) or ad.get(given)
+    ]
+    if not rows:
+        return ""
+    width = max(9, *(len(cell) for row in rows for cell in row[1:]))
+    heading = f"{'Usage':>{width}} {'Request':>{width}} {'Allocated':>{width}}"
+    return f"\tPartitionable Resources : {heading}\n" + "".join(
+        f"\t   {label:<20} : {used:>{width}} {asked:>{width}} {given:>{width}}\n"
+        for label, used, asked, given in rows
+    )
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.2f}"
+    return f"{value:d}" if isinstance(value, int) else ""
+
+
+def _reason(ad: Attrs, name: str) -> str:
+    return f"\t{_line(ad, name) or 'Reason unspecified'}\n"
+
+
+def _slot(ad: Attrs) -> str:
+    return _line(ad, "RemoteHost") or "unknown"
+
+
+def _host(ad: Attrs) -> str:
+    """Workers listen on no port, so a name is all the address that they have."""
+    return f"<{_slot(ad).rpartition('@')[2]}>"
+
+
+def _line(ad: Attrs, name: str) -> str:
+    text = str(ad.get(name) or "")[:MAX_LINE]
+    return (text if text.isprintable() else text.translate(_SPACE_FOR_CONTROL)).strip()
+
+
+def _number(ad: Attrs, name: str) -> float:
+    value = ad.get(name)
+    return value if isinstance(value, int | float) and abs(value) < 2**63 else 0
+
+
+@lru_cache(maxsize=64)
+def _duration(seconds: int) -> str:
+    days, rest = divmod(seconds, 86400)
+    return f"{days} {rest // 3600:02}:{rest // 60 % 60:02}:{rest % 60:02}"
+
+
+@lru_cache(maxsize=64)
+def _clock(second: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(second))
