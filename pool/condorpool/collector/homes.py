@@ -1,0 +1,61 @@
+"""Each user's home schedd. It is chosen once and recorded, so more schedds move nobody's jobs."""
+
+import logging
+from collections import Counter
+from pathlib import Path
+
+import msgspec
+
+from condorpool.durable import replace_file
+from condorpool.errors import Error
+from condorpool.wire.settings import CLUSTER, Settings
+
+FORMAT = 1
+
+log = logging.getLogger(__name__)
+
+
+class _Record(msgspec.Struct):
+    format: int
+    uid: str = ""
+    homes: dict[str, str] = {}
+
+
+class Homes:
+    def __init__(self, path: Path, uid: str) -> None:
+        self._path = path
+        self._record = _Record(FORMAT, uid)
+        self._unsaved = False
+        if path.exists() and (stored := _read(path)).uid == uid:
+            self._record = stored
+
+    def find(self, user: str, settings: Settings) -> str:
+        """The recorded home or, if that is closed or gone, the open one with the fewest users."""
+        homes, schedds = self._record.homes, settings.networks[CLUSTER].schedds
+        open_schedds = [name for name in schedds if name not in settings.closed_schedds]
+        if homes.get(user) not in open_schedds:
+            if not open_schedds:
+                raise Error("this pool has no schedd that takes jobs")
+            users = Counter(homes.values())
+            homes[user] = min(open_schedds, key=users.__getitem__)
+            self._unsaved = True
+        if self._unsaved:
+            self._save()
+        return homes[user]
+
+    def _save(self) -> None:
+        try:
+            replace_file(self._path, msgspec.json.encode(self._record))
+            self._unsaved = False
+        except OSError as error:
+            log.warning("cannot record home schedds yet: %s", error.strerror)
+
+
+def _read(path: Path) -> _Record:
+    try:
+        record = msgspec.json.decode(path.read_bytes(), type=_Record)
+    except msgspec.DecodeError as error:
+        raise Error(f"cannot read the home schedds in {path}: {error}") from error
+    if record.format > FORMAT:
+        raise Error(f"{path} was written by a newer release (format {record.format})")
+    return record

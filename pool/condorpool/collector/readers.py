@@ -1,0 +1,75 @@
+"""What both the main process and a shard offer to those who read their ads."""
+
+import asyncio
+import os
+import resource
+from contextlib import suppress
+
+from condorpool.classad import Attrs
+from condorpool.collector.scan import PAGE_BYTES, matching
+from condorpool.collector.store import Follower, Store
+from condorpool.daemon.process import Daemon
+from condorpool.wire.address import Address
+from condorpool.wire.connection import Connection
+from condorpool.wire.messages.shard import Changes, Follow
+
+LONG_POLL = 10.0
+BATCH = 100
+
+
+class Followers:
+    """Serves `Follow`. Nothing is sent unasked, so a slow follower only gets coarser changes."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._followers: dict[Connection, tuple[Follower, asyncio.Event]] = {}
+
+    async def follow(self, connection: Connection, request: Follow) -> Changes:
+        if connection in self._followers:
+            follower, changed = self._followers[connection]
+            if not follower.backlog:
+                changed.clear()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(LONG_POLL):
+                        await changed.wait()
+        else:
+            follower = self._start(connection, request.types)
+        return Changes(list(follower.take(PAGE_BYTES)), more=bool(follower.backlog))
+
+    def _start(self, connection: Connection, types: list[str]) -> Follower:
+        changed = asyncio.Event()
+        follower = Follower(types, changed.set)
+        self._followers[connection] = follower, changed
+        self._store.follow(follower)
+        connection.on_close(lambda _: self._store.unfollow(self._followers.pop(connection)[0]))
+        return follower
+
+
+async def remove_matching(store: Store, type: str, constraint: str) -> int:
+    removed = 0
+    for seen, entry in enumerate(matching(store, [type], constraint)):
+        if entry:
+            removed += entry.source.remove(entry.key)
+        if seen % BATCH == 0:
+            await asyncio.sleep(0)
+    return removed
+
+
+def collector_ad(daemon: Daemon, store: Store, address: Address) -> Attrs:
+    """What the main process and the shards all say of themselves."""
+    return daemon.ad() | {
+        "MyType": "Collector",
+        "MyAddress": f"<{address}>",
+        "Ads": store.count(),
+        "Connections": sum(len(listener.connections) for listener in daemon.listeners),
+        "ConnectionsShed": sum(listener.shed for listener in daemon.listeners),
+        "FileDescriptorsInUse": _descriptors_in_use(),
+        "FileDescriptorLimit": resource.getrlimit(resource.RLIMIT_NOFILE)[0],
+    }
+
+
+def _descriptors_in_use() -> int:
+    try:
+        return len(os.listdir("/dev/fd"))
+    except OSError:  # there is none left to list them with
+        return resource.getrlimit(resource.RLIMIT_NOFILE)[0]

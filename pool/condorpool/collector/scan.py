@@ -1,0 +1,113 @@
+"""Queries, as cursors that do a few milliseconds of work at a time.
+
+A cursor sees the senders that were listed when it was made. Each page says whose ads it holds, so
+that `Merger` can take a sender from one shard only, while it is on two.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from msgspec import Raw
+
+from condorpool.classad import ClassAd, Expr, Stored, parse, store
+from condorpool.collector.store import AdSet, Entry, Store
+from condorpool.errors import Error
+from condorpool.wire.codec import pack
+from condorpool.wire.messages.collector import Row
+from condorpool.wire.messages.shard import Page, Scan, Share
+
+SLICE = 0.01
+"""Seconds of work for one page."""
+PAGE_BYTES = 256 << 10
+MAX_ROWS = 50_000
+MAX_NAMES = 1000
+
+
+def matching(ads: Store, types: list[str], constraint: str) -> Iterator[Entry | None]:
+    """Each ad that matches, and None for each that does not, so that the caller can pause."""
+    condition = parse(constraint) if constraint.strip() else True
+    return _matching(list(ads.sets.values()), {kind.lower() for kind in types}, condition)
+
+
+def _matching(sets: list[AdSet], types: set[str], condition: Stored) -> Iterator[Entry | None]:
+    for ads in sets:
+        if types and ads.types and types.isdisjoint(map(str.lower, ads.types)):
+            continue
+        figures = ads.figures()
+        for entry in list(ads.entries.values()):
+            if types and entry.key[0].lower() not in types:
+                yield None
+                continue
+            if entry.parent is None:
+                for name, value in figures.items():
+                    entry.ad[name] = value
+            holds = condition.holds(entry.ad) if isinstance(condition, Expr) else _true(condition)
+            yield entry if holds else None
+
+
+def _true(literal: Stored) -> bool:
+    return bool(literal) and not isinstance(literal, str)
+
+
+class Tally:
+    """Counts and sums, for each distinct list of values."""
+
+    def __init__(self) -> None:
+        self.rows: dict[tuple[Stored, ...], Row] = {}
+
+    def add(self, values: list[Stored], count: int, sums: list[float]) -> None:
+        if row := self.rows.get(key := tuple(values)):
+            row.count += count
+            if sums:
+                row.sums = [a + b for a, b in zip(row.sums, sums, strict=True)]
+        elif len(self.rows) < MAX_ROWS:
+            self.rows[key] = Row(values, count, sums)
+        else:
+            raise Error(f"this summary has over {MAX_ROWS} rows: group by fewer attributes")
+
+
+class Cursor:
+    def __init__(self, ads: Store, scan: Scan, clock: Callable[[], float]) -> None:
+        if any(
+            len(names or ()) > MAX_NAMES for names in (scan.projection, scan.group_by, scan.sums)
+        ):
+            raise Error(f"a query may name at most {MAX_NAMES} attributes")
+        self._scan, self._clock = scan, clock
+        self._entries = matching(ads, scan.types, scan.constraint)
+
+    def page(self) -> Page:
+        shares: list[Share] = []
+        tally, room, deadline = Tally(), PAGE_BYTES, self._clock() + SLICE
+        for entry in self._entries:
+            if entry:
+                if not shares or shares[-1].sender != entry.source.sender:
+                    shares.append(Share(entry.source.sender))
+                    tally.rows.clear()
+                room -= self._add(entry.ad, shares[-1], tally)
+            if room < 0 or self._clock() > deadline:
+                return Page(shares, more=True)
+        return Page(shares)
+
+    def _add(self, ad: ClassAd, share: Share, tally: Tally) -> int:
+        """Return how many bytes this adds to the page."""
+        scan = self._scan
+        if scan.group_by is None:
+            wanted = scan.projection
+            packed = pack(ad.flat() if wanted is None else ad.project(wanted, closure=True))
+            share.ads.append(Raw(packed))
+            return len(packed)
+        values = [store(ad.evaluate(name)) for name in scan.group_by]
+        tally.add(values, 1, [ad.number(name) for name in scan.sums])
+        if len(tally.rows) == len(share.rows):
+            return 0
+        share.rows.append(tally.rows[tuple(values)])
+        return len(pack(share.rows[-1]))
+
+
+class Merger:
+    """Takes each sender's ads from the first shard that has any to give."""
+
+    def __init__(self) -> None:
+        self._shard_of: dict[str, int] = {}
+
+    def fresh(self, shard: int, shares: Iterable[Share]) -> list[Share]:
+        return [s for s in shares if self._shard_of.setdefault(s.sender, shard) == shard]

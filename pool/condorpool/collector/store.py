@@ -1,0 +1,201 @@
+"""The ads that one process holds, by sender and then by key.
+
+Adding, changing and removing an ad cost the same however many there are: nothing here scans.
+An ad is a list of values under shared names, and equal values are shared between ads. A dynamic
+slot holds only its difference from its parent.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import lru_cache
+
+from condorpool.classad import Attrs, ClassAd, Stored
+from condorpool.errors import Error
+from condorpool.wire.codec import pack
+from condorpool.wire.messages.shard import MAX_AD_BYTES, Change, Key
+
+
+@lru_cache(1 << 13, typed=True)
+def _shared(value: Stored) -> Stored:
+    return value
+
+
+def _with_shared_values(attrs: Attrs) -> Attrs:
+    try:
+        return dict(zip(attrs, map(_shared, attrs.values()), strict=True))
+    except TypeError:
+        raise Error("an attribute holds something that is not a ClassAd value") from None
+
+
+class Entry:
+    __slots__ = ("ad", "children", "key", "parent", "serial", "size", "source")
+
+    def __init__(self, source: AdSet, key: Key, parent: Entry | None, ad: ClassAd) -> None:
+        self.source, self.key, self.parent, self.ad = source, key, parent, ad
+        self.children: set[Entry] | None = None
+        self.serial = 0
+        self.size = 0
+        """No less than its bytes on the wire."""
+
+
+class AdSet:
+    """The ads of one sender."""
+
+    def __init__(self, sender: str, types: Collection[str], since: float, fixed: Attrs) -> None:
+        """Every ad is given the `fixed` attributes, whatever the sender says."""
+        self.sender, self.types, self.since = sender, types, since
+        self.entries: dict[Key, Entry] = {}
+        self.followers: Collection[Follower] = ()
+        self.figures: Callable[[], Attrs] = dict
+        """Attributes that change with every update, and so are filled in only for a query."""
+        self._fixed = fixed
+        self._reserved = {"mytype", "name", *map(str.lower, fixed)}
+
+    def put(self, key: Key, attrs: Attrs, size: int, parent: Entry | None = None) -> Entry:
+        """Add or replace an ad."""
+        ad = ClassAd(_with_shared_values(attrs), parent.ad if parent else None)
+        ad["MyType"], ad["Name"] = key
+        for name, value in self._fixed.items():
+            ad[name] = value
+        entry = self.entries.get(key)
+        if entry and entry.parent is not parent:
+            self.remove(key)
+            entry = None
+        is_new = entry is None
+        if entry is None:
+            entry = self.entries[key] = Entry(self, key, parent, ad)
+            if parent:
+                parent.children = parent.children or set()
+                parent.children.add(entry)
+        entry.ad, entry.size = ad, size
+        for child in entry.children or ():
+            child.ad.parent = ad
+        for follower in self.followers:
+            follower.added(entry) if is_new else follower.replaced(entry)
+        return entry
+
+    def amend(self, entry: Entry, changed: Attrs, removed: list[str], size: int) -> None:
+        ad, reserved = entry.ad, self._reserved
+        if removed:
+            unwanted = {name.lower() for name in removed} - reserved
+            kept = {name: value for name, value in ad.own().items() if name.lower() not in unwanted}
+            ad.clear()
+            ad.update(kept)
+        for name, value in _with_shared_values(changed).items():
+            if name.lower() not in reserved:
+                ad[name] = value
+        entry.size += size
+        if entry.size > 2 * MAX_AD_BYTES:
+            entry.size = len(pack(ad.own()))
+            if entry.size > MAX_AD_BYTES:
+                self.remove(entry.key)
+                raise Error(f"the ad {entry.key[1]!r} has grown past {MAX_AD_BYTES} bytes")
+        for follower in self.followers:
+            follower.amended(entry, (*changed, *removed))
+
+    def remove(self, key: Key) -> bool:
+        """Remove an ad and its children. Say whether it was there."""
+        entry = self.entries.pop(key, None)
+        if entry is None:
+            return False
+        for child in list(entry.children or ()):
+            self.remove(child.key)
+        if entry.parent and entry.parent.children:
+            entry.parent.children.discard(entry)
+        for follower in self.followers:
+            follower.removed(entry)
+        return True
+
+
+class Store:
+    def __init__(self) -> None:
+        self.sets: dict[str, AdSet] = {}
+        self._followers: set[Follower] = set()
+
+    def count(self) -> int:
+        return sum(len(ads.entries) for ads in self.sets.values())
+
+    def show(self, ads: AdSet) -> None:
+        """List these ads, in place of any earlier ones of their sender."""
+        if earlier := self.sets.get(ads.sender):
+            self.hide(earlier)
+        self.sets[ads.sender] = ads
+        ads.followers = self._followers
+        for follower in self._followers:
+            for entry in ads.entries.values():
+                follower.added(entry)
+
+    def hide(self, ads: AdSet) -> None:
+        """Stop listing these ads. They stay readable, for a query that is under way."""
+        if self.sets.get(ads.sender) is not ads:
+            return
+        del self.sets[ads.sender]
+        ads.followers = ()
+        for follower in self._followers:
+            for entry in reversed(ads.entries.values()):
+                follower.removed(entry)
+
+    def follow(self, follower: Follower) -> None:
+        self._followers.add(follower)
+        for ads in self.sets.values():
+            for entry in ads.entries.values():
+                follower.added(entry)
+
+    def unfollow(self, follower: Follower) -> None:
+        self._followers.discard(follower)
+
+
+_NEW, _REPLACED, _GONE = "new", "replaced", "gone"
+
+
+class Follower:
+    """What one follower has yet to be told: at most one note for each ad, however slow it is."""
+
+    def __init__(self, types: Iterable[str], wake: Callable[[], object]) -> None:
+        self._types, self._wake = set(types), wake
+        self.backlog: OrderedDict[Entry, str | set[str]] = OrderedDict()
+        """One of the words above, or the names of the attributes that changed."""
+
+    def added(self, entry: Entry) -> None:
+        self._note(entry, _NEW)
+
+    def replaced(self, entry: Entry) -> None:
+        if self.backlog.get(entry) != _NEW:
+            self._note(entry, _REPLACED)
+
+    def amended(self, entry: Entry, names: Iterable[str]) -> None:
+        note = self.backlog.get(entry)
+        if note is None:
+            self._note(entry, set(names))
+        elif isinstance(note, set):
+            note.update(names)
+            if len(note) > len(entry.ad.cells):
+                self.replaced(entry)
+
+    def removed(self, entry: Entry) -> None:
+        if self.backlog.pop(entry, None) != _NEW:
+            self._note(entry, _GONE)
+
+    def take(self, max_bytes: int) -> Iterator[Change]:
+        while self.backlog and max_bytes > 0:
+            entry, note = self.backlog.popitem(last=False)
+            change = _change(entry, note)
+            max_bytes -= 200 + (entry.size if change.whole else len(pack(change)))
+            yield change
+
+    def _note(self, entry: Entry, note: str | set[str]) -> None:
+        if entry.key[0] in self._types:
+            self.backlog[entry] = note
+            self._wake()
+
+
+def _change(entry: Entry, note: str | set[str]) -> Change:
+    ad, parent = entry.ad, entry.parent.key[1] if entry.parent else ""
+    if note == _GONE:
+        return Change(*entry.key, parent, gone=True)
+    if isinstance(note, str):
+        return Change(*entry.key, parent, True, ad.own(), since=entry.source.since)
+    removed = [name for name in note if name.lower() not in ad.positions]
+    return Change(*entry.key, parent, False, ad.project(note.difference(removed)), removed)
