@@ -10,11 +10,14 @@ from condorpool.classad.expr import Attrs, Expr, Stored
 from condorpool.classad.layout import layout_of
 from condorpool.classad.values import Value, to_bytes, truncated, truth
 
+_STORED_TYPES: Final = frozenset({type(None), bool, int, float, str, Expr})
+
 
 class ClassAd(MutableMapping[str, Stored]):
     """A copy of `attrs`, which falls back on `parent` for the names that it lacks.
 
-    Changes never reach the parent. Of two spellings of one name, the later value is kept.
+    Changes never reach the parent. Of two spellings of one name, the later value is kept. A value
+    of a type that no attribute can hold, which a peer may have sent, becomes `error`.
     `positions` and `cells` are open to the evaluator, for speed, and to nothing else.
     """
 
@@ -28,6 +31,8 @@ class ClassAd(MutableMapping[str, Stored]):
         layout = self._layout = layout_of(tuple(attrs))
         self.positions = layout.positions
         self.cells = list(attrs.values())
+        if not _STORED_TYPES.issuperset(map(type, self.cells)):
+            self.cells = list(map(_admitted, self.cells))
         if len(layout.positions) < len(layout.names):
             self._fill({layout.names[i]: self.cells[i] for i in layout.positions.values()})
 
@@ -40,6 +45,8 @@ class ClassAd(MutableMapping[str, Stored]):
         return self.parent[name]
 
     def __setitem__(self, name: str, value: Stored) -> None:
+        if type(value) not in _STORED_TYPES:
+            value = _admitted(value)
         position = self.positions.get(name.lower())
         if position is None:
             self._layout = self._layout.extended(name)
@@ -87,14 +94,23 @@ class ClassAd(MutableMapping[str, Stored]):
             return self.own()
         return ClassAd(self.parent.flat() | self.own()).own()
 
-    def project(self, names: Iterable[str]) -> Attrs:
-        """Those of the named attributes that are present, as this ad spells them."""
+    def project(self, names: Iterable[str], closure: bool = False) -> Attrs:
+        """Those of the named attributes that are present, as this ad spells them.
+
+        With `closure`, also the attributes of this ad that they refer to, however indirectly.
+        """
         found: Attrs = {}
-        for name in names:
+        wanted = list(names)
+        for name in wanted:  # which grows meanwhile
             key = name.lower()
-            if (ad := self._holder(key)) is not None:
-                position = ad.positions[key]
-                found[ad._layout.names[position]] = ad.cells[position]
+            if (ad := self._holder(key)) is None:
+                continue
+            position = ad.positions[key]
+            spelling, stored = ad._layout.names[position], ad.cells[position]
+            if closure and isinstance(stored, Expr) and spelling not in found:
+                references = stored.references()
+                wanted += references.my | references.bare
+            found[spelling] = stored
         return found
 
     def _holder(self, key: str) -> ClassAd | None:
@@ -134,6 +150,17 @@ class ClassAd(MutableMapping[str, Stored]):
         if not isinstance(value, str):
             return default
         return value if value.isascii() else to_bytes(value).decode(errors="replace")
+
+
+def _admitted(value: object) -> Stored:
+    if value is None or isinstance(value, (bool, Expr)):
+        return value
+    # Members of enumerations become their plain values.
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    return float(value) if isinstance(value, float) else Expr("error")
 
 
 # Stands for the ad that is missing when an expression is evaluated alone, or without a target.

@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from condorpool.classad import scopes, tree
 from condorpool.classad.ad import ClassAd
 from condorpool.classad.budget import Budget
-from condorpool.classad.expr import Evaluator, Expr, Stored
+from condorpool.classad.expr import Evaluator, Expr
 from condorpool.classad.operators import BINARY, ORDERS, UNARY
+from condorpool.classad.printing import stored_of
 from condorpool.classad.values import ERROR, Value, folded, truth
 
 
@@ -55,14 +56,6 @@ def conditional(condition: Evaluator, then: Evaluator, otherwise: Evaluator) -> 
         return otherwise(my, target, budget) if choice is False else choice
 
     return evaluate
-
-
-def stored_of(node: tree.Node) -> Stored:
-    """What an attribute holds when it is given as this tree."""
-    from condorpool.classad.convert import store
-    from condorpool.classad.printing import EXACT
-
-    return store(node.value) if isinstance(node, tree.Literal) else Expr(EXACT.node(node))
 
 
 def _plain_name(key: str) -> Evaluator:

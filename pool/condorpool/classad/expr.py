@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias
 
+from condorpool.classad import ad as _ads  # the module, since it imports this one too
 from condorpool.classad.budget import (
     CHARACTERS_PER_STEP,
     MAX_REFERENCE_DEPTH,
@@ -125,6 +126,3 @@ class Expr:
 
 Stored: TypeAlias = bool | int | float | str | Expr | None
 Attrs: TypeAlias = dict[str, Stored]
-
-# Ads hold expressions and expressions are evaluated in ads, so one import has to come last.
-import condorpool.classad.ad as _ads  # noqa: E402

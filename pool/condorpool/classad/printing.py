@@ -8,6 +8,7 @@ from typing import Final, TypeVar
 
 from condorpool.classad import tree
 from condorpool.classad.ad import ClassAd
+from condorpool.classad.convert import store
 from condorpool.classad.expr import Expr, Stored
 from condorpool.classad.times import abs_time_text, rel_time_text
 from condorpool.classad.values import AbsTime, RelTime, Value, to_bytes
@@ -163,6 +164,11 @@ NEW: Final = NewSyntax()
 OLD: Final = OldSyntax()
 EXACT: Final = ExactSyntax()
 INDENTED: Final = IndentedSyntax()
+
+
+def stored_of(node: tree.Node) -> Stored:
+    """What an attribute holds when it is given as this tree."""
+    return store(node.value) if isinstance(node, tree.Literal) else Expr(EXACT.node(node))
 
 
 @lru_cache(1024)

@@ -15,17 +15,16 @@ class Template(NamedTuple):
     needless_because: str = ""
 
 
-_ALWAYS_ENFORCED: Final = Template(needless_because="a job past its request is always stopped")
-
 TEMPLATES: Final = {
     "ROLE : *": Template(needless_because="the operator decides which daemons run where"),
     "SECURITY : *": Template(needless_because="every connection is mutual TLS with roles"),
     "FEATURE : GPUs": Template(needless_because="workers always discover their GPUs"),
     "FEATURE : GPUsMonitor": Template(needless_because="workers always discover their GPUs"),
-    "FEATURE : PartitionableSlot": Template(needless_because="that is a worker's default"),
-    "POLICY : Always_Run_Jobs": Template({"START": "true"}),
-    "POLICY : Hold_If_Memory_Exceeded": _ALWAYS_ENFORCED,
-    "POLICY : Hold_If_Disk_Exceeded": _ALWAYS_ENFORCED,
+    "FEATURE : PartitionableSlot": Template({"NUM_SLOTS": "0"}),
+    "FEATURE : StaticSlots": Template({"NUM_SLOTS": "$(NUM_CPUS)"}),
+    "POLICY : Always_Run_Jobs": Template({"START": "true", "PREEMPT": "false"}),
+    "POLICY : Hold_If_Memory_Exceeded": Template({"ENFORCE_MEMORY_LIMIT": "true"}),
+    "POLICY : Hold_If_Disk_Exceeded": Template({"ENFORCE_DISK_LIMIT": "true"}),
 }
 _BY_KEY: Final = {name.lower(): template for name, template in TEMPLATES.items()}
 _USE: Final = r"(?i)@?use\s+(\w+)\s*:\s*(\w.*)"

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator
 from condorpool.classad import scopes, tree
 from condorpool.classad.ad import ClassAd
 from condorpool.classad.budget import Budget
-from condorpool.classad.compiler import compile_tree, conditional, constant, stored_of
+from condorpool.classad.compiler import compile_tree, conditional, constant
 from condorpool.classad.expr import Evaluator, Expr
 from condorpool.classad.functions.patterns import Pattern
 from condorpool.classad.functions.registry import Unfit, special_form
 from condorpool.classad.functions.strings import to_text
+from condorpool.classad.printing import INDENTED, stored_of
 from condorpool.classad.values import ERROR, Value, truth
 
 _STEPS_TO_PARSE_A_CHARACTER = 20
@@ -44,8 +45,6 @@ def _eval(argument: tree.Node) -> Evaluator:
 
 @special_form("unparse")
 def _unparse(attribute: tree.Node) -> Evaluator:
-    from condorpool.classad.printing import INDENTED
-
     if not isinstance(attribute, (tree.Name, tree.Select)):
         return constant(ERROR)
     if isinstance(attribute, tree.Select) or attribute.absolute:

@@ -1,7 +1,73 @@
 """Functions of a job's arguments, environment and user."""
 
-from condorpool.classad.functions.registry import Unfit, function, text
+import re
+from collections.abc import Iterable, Mapping
+
+from condorpool.classad.ad import ClassAd
+from condorpool.classad.functions.registry import Unfit, function, integer, items, text
 from condorpool.classad.values import ERROR, Value
+from condorpool.job.words import QuotingError, argv_of, environment_of
+
+_SPECIAL = r"[ \t\r\n']+"
+
+
+def _is_new_syntax(version: Value) -> bool:
+    if integer(version) not in (1, 2):
+        raise Unfit
+    return version == 2
+
+
+def _joined(words: Iterable[str]) -> str:
+    """The new syntax as HTCondor writes it, with quotes around the special characters only."""
+
+    def quoted(special: re.Match[str]) -> str:
+        return "'" + special[0].replace("'", "''") + "'"
+
+    return " ".join(re.sub(_SPECIAL, quoted, word) or "''" for word in words)
+
+
+def _variables(attribute: str, value: Value) -> dict[str, str]:
+    try:
+        return environment_of(ClassAd({attribute: text(value)}))
+    except QuotingError:
+        raise Unfit from None
+
+
+def _environment_text(variables: Mapping[str, str]) -> str:
+    return _joined(f"{name}={value}" for name, value in sorted(variables.items()))
+
+
+@function("argsToList")
+def _args_to_list(arguments: Value, version: Value = 2) -> Value:
+    attribute = "Arguments" if _is_new_syntax(version) else "Args"
+    try:
+        return [*argv_of(ClassAd({attribute: text(arguments)}))]
+    except QuotingError:
+        raise Unfit from None
+
+
+@function("listToArgs")
+def _list_to_args(listed: Value, version: Value = 2) -> Value:
+    words = [text(word) for word in items(listed)]
+    if _is_new_syntax(version):
+        return _joined(words)
+    if any(re.search(r"[ \t\r\n]", word) for word in words):
+        raise Unfit
+    return " ".join(words).lstrip()
+
+
+@function("envV1ToV2")
+def _env_v1_to_v2(environment: Value) -> Value:
+    return None if environment is None else _environment_text(_variables("Env", environment))
+
+
+@function("mergeEnvironment")
+def _merge_environment(*environments: Value) -> Value:
+    merged: dict[str, str] = {}
+    for environment in environments:
+        if environment is not None:
+            merged |= _variables("Environment", environment)
+    return _environment_text(merged)
 
 
 @function("userHome")

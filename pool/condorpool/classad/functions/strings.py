@@ -8,6 +8,7 @@ from condorpool.classad.budget import Budget
 from condorpool.classad.functions.numbers import to_real
 from condorpool.classad.functions.registry import Unfit, any_undefined, function, integer, text
 from condorpool.classad.operators import ORDERS, three_way
+from condorpool.classad.printing import NEW
 from condorpool.classad.times import abs_time_text, rel_time_text
 from condorpool.classad.values import (
     ERROR,
@@ -34,8 +35,6 @@ def to_text(value: Value) -> str:
         return abs_time_text(value)
     if isinstance(value, RelTime):
         return rel_time_text(RelTime(int(value.seconds)))
-    from condorpool.classad.printing import NEW
-
     return NEW.value(value)
 
 
