@@ -1,0 +1,134 @@
+"""The jobs of one queue statement: what each command says for each of them.
+
+Only what differs between the jobs is worked out for each. A command that uses no per-job macro is
+read once, and so is each distinct text of one that does.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, NoReturn, TypeVar
+
+from condorpool.classad import Attrs, Expr, Stored
+from condorpool.errors import Error
+from condorpool.job import JobId
+from condorpool.macros import Macros, Place
+from condorpool.submit.columns import Columns
+from condorpool.submit.commands import Command, commands_among, is_custom_attribute
+from condorpool.submit.context import Context
+from condorpool.submit.items import Items
+from condorpool.submit.notes import SubmitError, shortened
+from condorpool.submit.typos import hint_for
+from condorpool.submit.variables import Variables
+
+T = TypeVar("T")
+
+_UNDEFINED = Expr("undefined")
+"""What `+Attribute =` gives: the attribute is there, which None would not say."""
+
+
+class Setting(NamedTuple):
+    """A command as a description gives it. Its texts and values are columns."""
+
+    command: Command
+    name: str
+    place: Place
+    texts: list[str]
+    values: list[Stored]
+
+    def line(self, text: str) -> str:
+        return f"{self.name} = {shortened(text)}"
+
+    def distinct(self) -> Iterator[tuple[str, Stored]]:
+        """Each text that some job has, with its value."""
+        pairs = dict(zip(self.texts, self.values, strict=True))
+        return ((text, value) for text, value in pairs.items() if text)
+
+
+class Batch:
+    def __init__(
+        self, macros: Macros, items: Items, first_job: JobId, place: Place, context: Context
+    ) -> None:
+        self.size = items.jobs
+        self.place = place
+        self.context = context
+        self.columns = Columns(self.size)
+        self._variables = Variables(macros, items, *first_job)
+        given = [(d.name, d.place) for d in macros.definitions()]
+        given += [(name, place) for name in items.variables]
+        self._given = {name.lower(): (name, place) for name, place in given}
+
+        commands = commands_among([name for name, _ in self._given.values()])
+        self.settings = [self._read(command) for command in commands]
+        self._by_name = {setting.command.name.lower(): setting for setting in self.settings}
+
+    def setting(self, command: str) -> Setting | None:
+        return self._by_name.get(command)
+
+    def derive(self, derivation: Callable[["Job"], Attrs]) -> None:
+        """Add attributes that follow from others: for each job only if those differ."""
+        job = Job(self)
+        first = derivation(job)
+        if not job.is_particular:
+            self.columns.put_all(first)
+            return
+        ads = [first]
+        for job.row in range(1, self.size):
+            ads.append(derivation(job))
+        for name in dict.fromkeys(name for ad in ads for name in ad):
+            self.columns.put(name, [ad.get(name) for ad in ads])
+
+    def _read(self, command: Command) -> Setting:
+        name, place = next(self._given[name] for name in command.names() if name in self._given)
+        texts = self._variables.expand(name, place)
+        values: dict[str, Stored] = dict.fromkeys(texts)
+        try:
+            for text in filter(None, values):
+                values[text] = command.read(text)
+        except Error as error:
+            problem = f"{name} = {shortened(text)}: {error}{hint_for(name, text)}"
+            raise SubmitError(f"{place}: {problem}") from None
+        column = list(map(values.__getitem__, texts))
+        if is_custom_attribute(name):
+            column = [_UNDEFINED if value is None else value for value in column]
+        return Setting(command, name, place, texts, column)
+
+
+class Job:
+    """One job of a batch, as a derivation sees it. It notices if it is told apart from the rest."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.context = batch.context
+        self.row = 0
+        self.is_particular = False
+        self._batch = batch
+
+    def has(self, command: str) -> bool:
+        """Whether the command is given for any job of the batch."""
+        setting = self._batch.setting(command)
+        return setting is not None and any(setting.texts)
+
+    def get(self, command: str) -> Stored:
+        setting = self._batch.setting(command)
+        return self._own(setting.values) if setting else None
+
+    def text(self, command: str) -> str:
+        """The command as it was typed, with macros expanded."""
+        setting = self._batch.setting(command)
+        return self._own(setting.texts) if setting else ""
+
+    def attribute(self, name: str) -> Stored:
+        return self._own(self._batch.columns.get(name))
+
+    def attribute_names(self) -> list[str]:
+        return self._batch.columns.names()
+
+    def fail(self, command: str, cause: str) -> NoReturn:
+        """Blame the line of this command, or without one the queue statement."""
+        if setting := self._batch.setting(command):
+            raise SubmitError(f"{setting.place}: {setting.line(self.text(command))}: {cause}")
+        raise SubmitError(f"{self._batch.place}: {cause}")
+
+    def _own(self, column: Sequence[T]) -> T:
+        if len(column) == 1:
+            return column[0]
+        self.is_particular = True
+        return column[self.row]

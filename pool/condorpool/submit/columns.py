@@ -1,0 +1,73 @@
+"""The ads of many jobs, held by attribute and not by job.
+
+A column has one entry for each job, or a single entry that all jobs share. So what is the same
+for 100,000 jobs is worked out once, and the rest in tight loops.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import repeat
+from typing import TypeVar
+
+from condorpool.classad import Attrs, Stored
+
+T = TypeVar("T")
+
+
+def spread(column: Sequence[T], size: int) -> Iterator[T]:
+    """Each job's entry."""
+    return iter(column) if len(column) == size else repeat(column[0], size)
+
+
+class Columns:
+    """Attribute names are case-insensitive, and None stands for an attribute that a job lacks."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._columns: dict[str, Sequence[Stored]] = {}
+        self._spellings: dict[str, str] = {}
+        self._forced: set[str] = set()
+
+    def names(self) -> list[str]:
+        return list(self._spellings.values())
+
+    def get(self, name: str) -> Sequence[Stored]:
+        return self._columns.get(name.lower(), (None,))
+
+    def put(self, name: str, column: Sequence[Stored]) -> None:
+        """Set an attribute, for those jobs whose entry is not None."""
+        key = name.lower()
+        if key in self._forced:
+            return
+        if key in self._columns and None in column:
+            size = max(len(column), len(self._columns[key]))
+            pairs = zip(spread(column, size), spread(self._columns[key], size), strict=True)
+            column = [old if new is None else new for new, old in pairs]
+        self._columns[key] = column
+        self._spellings.setdefault(key, name)
+
+    def put_all(self, attrs: Attrs) -> None:
+        for name, value in attrs.items():
+            self.put(name, (value,))
+
+    def force(self, name: str, column: Sequence[Stored]) -> None:
+        """Set an attribute for good: a later `put` leaves it alone."""
+        self.put(name, column)
+        self._forced.add(name.lower())
+
+    def first_ad(self) -> Attrs:
+        firsts = {self._spellings[key]: column[0] for key, column in self._columns.items()}
+        return {name: value for name, value in firsts.items() if value is not None}
+
+    def differences_from(self, ad: Attrs) -> list[Attrs]:
+        """For each job, what it has otherwise than `ad`. None hides an attribute of `ad`."""
+        spellings = self._spellings | {name.lower(): name for name in ad}
+        procs: list[Attrs] = [{} for _ in range(self.size)]
+        for key, name in spellings.items():
+            column, common = self.get(key), ad.get(name)
+            kind = type(common)  # To Python, 1, 1.0 and True are equal.
+            if len(column) == 1 and column[0] == common and type(column[0]) is kind:
+                continue
+            for proc, value in zip(procs, spread(column, self.size), strict=True):
+                if value != common or type(value) is not kind:
+                    proc[name] = value
+        return procs

@@ -1,0 +1,124 @@
+"""Look at the files that a batch names, so that a fault shows at submit and with its line.
+
+Each distinct path is looked at once, however many jobs name it. As in HTCondor, a fault in the
+executable or the initial folder is an error, while other files may still be missing in a dry run.
+"""
+
+import os
+import stat
+from collections.abc import Iterator
+
+from condorpool.classad import Attrs
+from condorpool.submit.batch import Batch, Setting
+from condorpool.submit.columns import spread
+from condorpool.submit.notes import Notes, SubmitError
+from condorpool.submit.values import KIB
+
+_SHEBANG_BYTES = 4096
+
+
+def check_files(batch: Batch, notes: Notes) -> None:
+    if setting := batch.setting("initialdir"):
+        for folder in dict.fromkeys(map(str, batch.columns.get("Iwd"))):
+            if _is_local(folder) and not os.path.isdir(folder):
+                raise SubmitError(f"{setting.place}: there is no folder {folder}")
+    skip = batch.setting("skip_filechecks")
+    mode = skip.texts[0].lower() if skip else ""
+    if setting := batch.setting("executable"):
+        for fault in _executable_faults(batch):
+            if mode != "warn":
+                raise SubmitError(f"{setting.place}: {fault}")
+            notes.warn(setting.place, fault)
+    if batch.context.check_files and mode not in ("true", "yes", "1"):
+        say = notes.warn if mode == "warn" else notes.refuse
+        for setting, fault in _other_faults(batch):
+            say(setting.place, f"{setting.name}: {fault}")
+
+
+def sizes(ad: Attrs) -> Attrs:
+    """What a job's program and inputs take up: the first estimate of the disk that it needs."""
+    program = 0 if ad.get("TransferExecutable") is False else _kibibytes(str(ad["Cmd"]))
+    names = [str(ad["In"]), *str(ad.get("TransferInput", "")).split(",")]
+    total = program + sum(_kibibytes(os.path.join(str(ad["Iwd"]), n)) for n in names if n)
+    return {
+        "ExecutableSize": program,
+        "ImageSize": ad.get("ImageSize", program),
+        "DiskUsage": ad.get("DiskUsage", max(total, 1)),
+        "TransferInputSizeMB": -(-total // KIB),
+    }
+
+
+def _executable_faults(batch: Batch) -> Iterator[str]:
+    paths, transferred = batch.columns.get("Cmd"), batch.columns.get("TransferExecutable")
+    size = max(len(paths), len(transferred))
+    pairs = zip(spread(paths, size), spread(transferred, size), strict=True)
+    for path in dict.fromkeys(str(path) for path, travels in pairs if travels is not False):
+        if _is_local(path) and (fault := _executable_fault(path, batch.context.allow_crlf_script)):
+            yield f"the executable {fault}"
+
+
+def _executable_fault(path: str, allow_crlf: bool) -> str | None:
+    if fault := _unreadable(path):
+        return fault
+    if not os.path.isfile(path):
+        return f"{path} is not a file"
+    with open(path, "rb") as file:
+        first_line = file.readline(_SHEBANG_BYTES)
+    if not first_line:
+        return f"{path} is empty"
+    if first_line.startswith(b"#!") and first_line.endswith(b"\r\n") and not allow_crlf:
+        return f"{path} has Windows (CRLF) line ends, so Linux cannot start it. Run dos2unix on it"
+    return None
+
+
+def _other_faults(batch: Batch) -> Iterator[tuple[Setting, str]]:
+    for command in ("input", "transfer_input_files"):
+        setting = batch.setting(command)
+        if setting and not (command == "input" and False in batch.columns.get("TransferIn")):
+            faults = map(_unreadable, _paths(batch, setting))
+            yield from ((setting, fault) for fault in faults if fault)
+    if setting := batch.setting("log"):
+        logs = [log for log in batch.columns.get("UserLog") if isinstance(log, str)]
+        for folder in dict.fromkeys(log.rpartition("/")[0] or "/" for log in logs):
+            if not os.path.isdir(folder):
+                yield setting, f"there is no folder {folder}"
+        if logs and os.path.isdir(logs[0]):
+            yield setting, f"{logs[0]} is a folder"
+
+
+def _paths(batch: Batch, setting: Setting) -> Iterator[str]:
+    folders = batch.columns.get("Iwd")
+    size = max(len(folders), len(setting.values))
+    pairs = zip(spread(folders, size), spread(setting.values, size), strict=True)
+    is_list = setting.command.name.endswith("_files")
+    distinct = dict.fromkeys(
+        (str(folder), name)
+        for folder, value in pairs
+        if isinstance(value, str)
+        for name in (value.split(",") if is_list else [value])
+    )
+    return filter(_is_local, (os.path.join(folder, name) for folder, name in distinct))
+
+
+def _is_local(path: str) -> bool:
+    """Whether this is neither an address nor a name that only the match completes."""
+    return "://" not in path and "$$(" not in path
+
+
+def _unreadable(path: str) -> str | None:
+    if os.access(path, os.R_OK):
+        return None
+    if os.path.exists(path):
+        return f"{path} cannot be read"
+    return f"{path} does not exist"
+
+
+def _kibibytes(path: str) -> int:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return 0
+    if not stat.S_ISDIR(status.st_mode):
+        return -(-status.st_size // KIB)
+    files = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
+    return sum(map(_kibibytes, files))

@@ -1,0 +1,82 @@
+"""The items of a queue statement, from the statement, a file, a command or the folder."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from condorpool.errors import Error
+from condorpool.macros import Place, read_file
+from condorpool.macros.files import command_output
+from condorpool.submit.context import Context
+from condorpool.submit.notes import Notes
+from condorpool.submit.queue import Queue, fields_of, meaningful, names_in, words_in
+
+DEFAULT_NAME = "Item"
+
+
+class Items(NamedTuple):
+    repeats: int
+    indexes: Sequence[int]
+    """Where each chosen item stood in the whole list."""
+    variables: dict[str, list[str]]
+    """Each variable's value for each chosen item."""
+
+    @property
+    def jobs(self) -> int:
+        return self.repeats * len(self.indexes)
+
+
+def given_items(items: Iterable[str | Mapping[str, str]], repeats: int) -> Items:
+    """Items that a program has made: each a value of `Item`, or values by variable."""
+    rows = [item if isinstance(item, Mapping) else {DEFAULT_NAME: item} for item in items]
+    names = dict.fromkeys(name for row in rows for name in row)
+    variables = {name: [str(row.get(name, "")) for row in rows] for name in names}
+    return Items(repeats, range(len(rows)), variables)
+
+
+def load_items(queue: Queue, context: Context, notes: Notes, place: Place) -> Items:
+    if not queue.keyword:
+        return Items(queue.repeats, range(1), {})
+    if queue.keyword == "from":
+        rows = meaningful(
+            _lines_from(queue.source, context) if queue.lines is None else queue.lines
+        )
+    else:
+        rows = words_in(queue.lines or [queue.source])
+    if queue.keyword == "matching":
+        rows = _matching(rows, queue.qualifier, context.cwd, notes, place)
+
+    names = queue.names or [DEFAULT_NAME]
+    is_table = queue.qualifier == "table"
+    if is_table and rows:
+        names = names_in(rows.pop(0))
+    if not rows:
+        notes.warn(place, "the list has no items, so this line makes no jobs")
+    variables = fields_of(rows[queue.selection], names, commas_only=is_table)
+    return Items(queue.repeats, range(len(rows))[queue.selection], variables)
+
+
+def _lines_from(source: str, context: Context) -> list[str]:
+    if not source:
+        raise Error("a file, a command or a list in parentheses must follow 'from'")
+    if source.endswith("|"):
+        return command_output(source[:-1], context.cwd).split("\n")
+    path = "/dev/stdin" if source == "-" else os.path.join(context.cwd, source)
+    return read_file(path).split("\n")
+
+
+def _matching(patterns: list[str], kind: str, cwd: str, notes: Notes, place: Place) -> list[str]:
+    """Each pattern's matches in order. A folder's name ends in a slash, as in HTCondor."""
+    import glob
+
+    found: dict[str, None] = {}
+    for pattern in patterns:
+        matches = []
+        for name in glob.glob(pattern, root_dir=cwd):
+            is_folder = os.path.isdir(os.path.join(cwd, name))
+            if kind != ("files" if is_folder else "dirs"):
+                matches.append(os.path.join(name, "") if is_folder else name)
+        if not matches:
+            notes.warn(place, f"nothing matches {pattern}")
+        found.update(dict.fromkeys(sorted(matches)))
+    return list(found)

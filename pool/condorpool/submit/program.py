@@ -1,0 +1,104 @@
+"""Derivations of what a job runs, where, and how its files travel."""
+
+import re
+from fnmatch import fnmatchcase
+from os.path import join
+
+from condorpool.classad import Attrs
+from condorpool.job import words
+from condorpool.submit.batch import Job
+from condorpool.submit.commands import UNIVERSES
+
+_UNIVERSE_NEEDS = {
+    "docker": "docker_image",
+    "grid": "grid_resource",
+    "parallel": "machine_count",
+}
+_PATTERN = re.compile(r"[^\s,;]+")
+
+
+def universe(job: Job) -> Attrs:
+    name = job.text("universe").lower() or "vanilla"
+    docker_image, container_image = job.text("docker_image"), job.text("container_image")
+    if (needed := _UNIVERSE_NEEDS.get(name)) and not job.text(needed):
+        job.fail("universe", f"this universe needs {needed}")
+    if name == "container" and not (docker_image or container_image):
+        job.fail("universe", "this universe needs container_image")
+    if docker_image and container_image:
+        job.fail("container_image", "docker_image is given too; keep one of them")
+
+    attrs: Attrs = {"JobUniverse": UNIVERSES[name]}
+    if name == "parallel":
+        attrs["MinHosts"] = attrs["MaxHosts"] = job.get("machine_count")
+    elif name == "docker":
+        attrs["WantDocker"] = True
+    elif docker_image or container_image:
+        attrs["WantContainer"] = True
+        if docker_image or container_image.startswith("docker:"):
+            attrs["WantDockerImage"] = True
+        else:
+            attrs["WantSIF" if container_image.endswith(".sif") else "WantSandboxImage"] = True
+    return attrs
+
+
+def executable(job: Job) -> Attrs:
+    if job.has("shell"):
+        return {"Cmd": "/bin/sh", "TransferExecutable": False}
+    path = job.text("executable")
+    if not path and not (job.has("docker_image") or job.has("container_image")):
+        job.fail("executable", "the job needs an executable or a shell command")
+    if not path or job.get("transfer_executable") is False:
+        return {"Cmd": path, "TransferExecutable": False}
+    return {"Cmd": join(job.context.cwd, path)}
+
+
+def folder(job: Job) -> Attrs:
+    given = job.text("initialdir")
+    return {"Iwd": join(job.context.cwd, given) if given else job.context.cwd}
+
+
+def user_log(job: Job) -> Attrs:
+    log = job.text("log")
+    return {"UserLog": join(str(job.attribute("Iwd")), log)} if log else {}
+
+
+def inherited_environment(job: Job) -> Attrs:
+    """`getenv` is true, false, or patterns of names to take and, after `!`, to leave."""
+    patterns = _PATTERN.findall(job.text("getenv").lower())
+    if patterns in ([], ["false"], ["0"]):
+        return {}
+    if patterns in (["true"], ["1"]):
+        if not job.context.config.boolean("SUBMIT_ALLOW_GETENV"):
+            job.fail("getenv", "this pool allows only a list of variables (SUBMIT_ALLOW_GETENV)")
+        patterns = ["*"]
+    refused = [pattern[1:] for pattern in patterns if pattern[0] == "!"]
+    wanted = [pattern for pattern in patterns if pattern[0] != "!"] or ["*"]
+    inherited = {
+        name: value
+        for name, value in job.context.environ.items()
+        if _matches(name, wanted) and not _matches(name, refused) and value.isprintable()
+    }
+    given = words.read_environment(job.text("environment"))
+    return {"Environment": words.join_environment(inherited | given)}
+
+
+def _matches(name: str, patterns: list[str]) -> bool:
+    return any(fnmatchcase(name.lower(), pattern) for pattern in patterns)
+
+
+def transfer_mode(job: Job) -> Attrs:
+    should, when = job.attribute("ShouldTransferFiles"), job.get("when_to_transfer_output")
+    if should == "NO":
+        for command in ("transfer_input_files", "transfer_output_files", "transfer_executable"):
+            if job.get(command):
+                job.fail(command, "this contradicts should_transfer_files = NO")
+        if when not in (None, "NEVER"):
+            job.fail("when_to_transfer_output", "this contradicts should_transfer_files = NO")
+        return {}
+    if when == "NEVER":
+        job.fail("when_to_transfer_output", "this needs should_transfer_files = NO")
+    if when == "ON_EXIT_OR_EVICT":
+        if job.get("should_transfer_files") == "IF_NEEDED":
+            job.fail("when_to_transfer_output", "this needs should_transfer_files = YES")
+        should = "YES"
+    return {"ShouldTransferFiles": should, "WhenToTransferOutput": when or "ON_EXIT"}

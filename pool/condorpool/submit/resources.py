@@ -1,0 +1,152 @@
+"""Derivations of what a job needs from a worker, down to its `Requirements`."""
+
+from condorpool.classad import Attrs, ClassAd, Expr, Stored, unparse
+from condorpool.errors import Error
+from condorpool.submit.batch import Job
+from condorpool.submit.values import MAX_INTEGER, MIB, expression, quantity
+
+MAX_MEMORY_RETRIES = 100
+
+_STANDARD_RESOURCES = ("Cpus", "Memory", "Disk")
+_GPU_BOUNDS = (
+    ("gpus_minimum_capability", "Capability", ">=", "GPUsMinCapability"),
+    ("gpus_maximum_capability", "Capability", "<=", "GPUsMaxCapability"),
+    ("gpus_minimum_memory", "GlobalMemoryMb", ">=", "GPUsMinMemory"),
+    ("gpus_minimum_runtime", "MaxSupportedVersion", ">=", "GPUsMinRuntime"),
+)
+GPU_COMMANDS = ("require_gpus", *(bound[0] for bound in _GPU_BOUNDS))
+
+
+def gpus(job: Job) -> Attrs:
+    """A bound on a GPU property gives way to a `require_gpus` that speaks of that property."""
+    if not any(map(job.has, GPU_COMMANDS)) or job.attribute("RequestGPUs") is None:
+        return {}
+    given = job.get("require_gpus")
+    attrs: Attrs = {"RequireGPUs": given}
+    clauses = []
+    for command, quality, comparison, attribute in _GPU_BOUNDS:
+        attrs[attribute] = job.get(command)
+        if attrs[attribute] is not None and quality.lower() not in _mentioned(given):
+            clauses.append(f"{quality} {comparison} {attribute}")
+    if clauses:
+        attrs["RequireGPUs"] = Expr(" && ".join([*_as_clause(given), *clauses]))
+    return attrs
+
+
+def memory_retries(job: Job) -> Attrs:
+    """Every way to ask for more memory after running out becomes one list of rising sizes."""
+    first, _, further = job.text("request_memory").partition(",")
+    if further and quantity(first, MIB) is not None:
+        sizes = _listed_sizes(job, "request_memory", further)
+    elif listed := job.text("retry_request_memory"):
+        sizes = _listed_sizes(job, "retry_request_memory", listed)
+    elif job.text("retry_request_memory_increase"):
+        sizes = _increasing_sizes(job)
+    elif largest := job.text("retry_request_memory_max"):
+        sizes = _listed_sizes(job, "retry_request_memory_max", largest)
+    else:
+        return {}
+    return {"RetryRequestMemory": Expr(unparse(list(sizes)))} if sizes else {}
+
+
+def _listed_sizes(job: Job, command: str, text: str) -> list[int]:
+    """Sizes between commas. The last may be an expression of the one before."""
+    sizes: list[int] = []
+    while text.strip():
+        head, _, tail = text.partition(",")
+        if (size := quantity(head, MIB)) is None:
+            before = sizes[-1] if sizes else job.attribute("RequestMemory")
+            size, tail = _next_size(job, command, text, before), ""
+        if sizes and size <= sizes[-1]:
+            job.fail(command, "each size must be larger than the one before")
+        if len(sizes) == MAX_MEMORY_RETRIES:
+            job.fail(command, f"this makes more than {MAX_MEMORY_RETRIES} retries")
+        sizes.append(size)
+        text = tail
+    return sizes
+
+
+def _increasing_sizes(job: Job) -> list[int]:
+    command = "retry_request_memory_increase"
+    increase = job.text(command)
+    if (step := quantity(increase, MIB)) is not None:
+        increase = f"RequestMemory + {step}"
+    sizes = [_next_size(job, command, increase, job.attribute("RequestMemory"))]
+    largest = job.get("retry_request_memory_max") or sizes[0]
+    if not isinstance(largest, int):
+        job.fail("retry_request_memory_max", "this must be a size, such as 16GB")
+    while sizes[-1] < largest:
+        if len(sizes) == MAX_MEMORY_RETRIES:
+            job.fail(command, f"this makes more than {MAX_MEMORY_RETRIES} retries")
+        sizes.append(_next_size(job, command, increase, sizes[-1]))
+    return [*sizes[:-1], largest]
+
+
+def _next_size(job: Job, command: str, text: str, before: Stored) -> int:
+    try:
+        size = ClassAd({"RequestMemory": before, "Next": expression(text)}).evaluate("Next")
+    except Error as error:
+        job.fail(command, str(error))
+    if not isinstance(size, int | float) or not 0 < size <= MAX_INTEGER:
+        job.fail(command, "this must be a size, or an expression of RequestMemory alone")
+    if isinstance(before, int) and size <= before:
+        job.fail(command, "this must give more memory than the request before it")
+    return int(size)
+
+
+def rank(job: Job) -> Attrs:
+    config = job.context.config
+    given = job.get("rank")
+    own = config.expr("DEFAULT_RANK") if given is None else given
+    appended = config.expr("APPEND_RANK")
+    if own is None or appended is None:
+        return {"Rank": own or appended or 0.0}
+    return {"Rank": Expr(f"({unparse(own)}) + ({appended.text})")}
+
+
+def requirements(job: Job) -> Attrs:
+    """The user's own, then the pool's, then a clause for each thing that the job requests.
+
+    Unlike HTCondor's they say nothing of the submitter's system: it may well be a laptop.
+    """
+    given = job.get("requirements")
+    if "requirements" in _mentioned(given):
+        job.fail("requirements", "this refers to itself. Did you mean $(requirements)?")
+    clauses = [
+        *_as_clause(given),
+        *_as_clause(job.context.config.expr("APPEND_REQUIREMENTS")),
+        *(f"(TARGET.{name} >= Request{name})" for name in _STANDARD_RESOURCES),
+        *filter(None, (_resource_clause(job, name) for name in _other_resources(job))),
+    ]
+    if job.attribute("ShouldTransferFiles") == "NO":
+        clauses.append("(TARGET.FileSystemDomain == MY.FileSystemDomain)")
+    return {"Requirements": Expr(" && ".join(clauses))}
+
+
+def _other_resources(job: Job) -> list[str]:
+    requests = (name for name in job.attribute_names() if name.lower().startswith("request"))
+    names = (request[len("request") :] for request in requests)
+    return [
+        name
+        for name in names
+        if len(name) > 1 and name[0] != "_" and name.capitalize() not in _STANDARD_RESOURCES
+    ]
+
+
+def _resource_clause(job: Job, name: str) -> str | None:
+    request = job.attribute("Request" + name)
+    if not request or isinstance(request, bool):
+        return None
+    if isinstance(request, str):
+        return f"regexp(Request{name}, TARGET.{name})"
+    if job.attribute("Require" + name) is not None:
+        return f"(countMatches(MY.Require{name}, TARGET.Available{name}) >= Request{name})"
+    return f"(TARGET.{name} >= Request{name})"
+
+
+def _as_clause(given: Stored) -> list[str]:
+    return [] if given is None else [f"({unparse(given)})"]
+
+
+def _mentioned(given: Stored) -> frozenset[str]:
+    return frozenset().union(*given.references()) if isinstance(given, Expr) else frozenset()

@@ -1,0 +1,91 @@
+"""What to tell the user about commands that can be read: refusals and warnings."""
+
+import re
+
+from condorpool.submit.batch import Batch, Setting
+from condorpool.submit.commands import CONTAINERS
+from condorpool.submit.notes import Notes
+from condorpool.submit.resources import GPU_COMMANDS
+from condorpool.submit.typos import meant_command
+
+_TINY = {"request_memory": (32, "MiB"), "request_disk": (1024, "KiB")}
+"""Below these, a bare number was most likely meant in larger units."""
+
+_SCHEME = re.compile(r"(?:^|[,=])\s*([A-Za-z][\w+.-]*)://", re.M)
+_SCHEMES = {
+    "transfer_input_files": ("http", "https"),
+    **dict.fromkeys(("executable", "input", "output", "error", "transfer_output_remaps"), ()),
+}
+_TAKEN_AS_TYPED = {"input", "output", "error", "log", "arguments", "batch_name", "initialdir"}
+
+
+def review(batch: Batch, notes: Notes) -> None:
+    for setting in batch.settings:
+        name = setting.command.name
+        _lack(setting, notes)
+        if name == "universe":
+            _universe(setting, notes)
+        elif name in _TINY:
+            _tiny_request(setting, notes)
+        elif name.lower().startswith("request_") and (meant := meant_command(name)):
+            notes.warn(setting.place, f"{name} asks for a custom resource. Did you mean {meant}?")
+        elif name in GPU_COMMANDS and not any(batch.columns.get("RequestGPUs")):
+            notes.warn(setting.place, f"{setting.name} has no effect without request_gpus")
+        if name in _SCHEMES:
+            _addresses(setting, notes)
+        if name in _TAKEN_AS_TYPED and " # " in setting.texts[0]:
+            notes.warn(
+                setting.place,
+                f"{setting.line(setting.texts[0])}: the # and what follows are part of the value; "
+                "a comment must be on a line of its own",
+            )
+    _overruled_by_shell(batch, notes)
+
+
+def _lack(setting: Setting, notes: Notes) -> None:
+    if lack := setting.command.lack:
+        say = notes.warn if lack.harmless else notes.refuse
+        for text, value in setting.distinct():
+            if value != setting.command.asks_nothing:
+                say(setting.place, f"{setting.line(text)}: {lack.reason}")
+                return
+
+
+def _universe(setting: Setting, notes: Notes) -> None:
+    for text, name in setting.distinct():
+        if name in ("docker", "container"):
+            notes.refuse(setting.place, f"{setting.line(text)}: {CONTAINERS.reason}")
+        elif name != "vanilla":
+            notes.refuse(
+                setting.place, f"{setting.line(text)}: only the vanilla universe runs here"
+            )
+
+
+def _tiny_request(setting: Setting, notes: Notes) -> None:
+    least, unit = _TINY[setting.command.name]
+    for text, value in setting.distinct():
+        if text[-1].isdigit() and isinstance(value, int) and 0 < value < least:
+            notes.warn(
+                setting.place,
+                f"{setting.line(text)} is only {value} {unit}. Give a unit, as in {text}GB",
+            )
+
+
+def _addresses(setting: Setting, notes: Notes) -> None:
+    texts = "\n".join(setting.texts)
+    if "://" not in texts:
+        return
+    for scheme in dict.fromkeys(_SCHEME.findall(texts.replace('"', ""))):
+        if scheme.lower() not in _SCHEMES[setting.command.name]:
+            notes.refuse(
+                setting.place,
+                f"{setting.name} cannot use a {scheme}:// address: "
+                "only transfer_input_files takes addresses, and only http and https ones",
+            )
+
+
+def _overruled_by_shell(batch: Batch, notes: Notes) -> None:
+    shell = batch.setting("shell")
+    for name in ("executable", "arguments") if shell and any(shell.texts) else ():
+        if (setting := batch.setting(name)) and any(setting.texts):
+            notes.warn(setting.place, f"{setting.name} has no effect, since shell is given")

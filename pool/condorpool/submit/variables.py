@@ -1,0 +1,71 @@
+"""Macros as they differ among the jobs of one queue statement."""
+
+from collections.abc import Iterator
+
+from condorpool.macros import RANDOM, Macros, Place
+from condorpool.macros.template import NAME, Reference, template_of, written
+from condorpool.submit.columns import spread
+from condorpool.submit.items import Items
+from condorpool.submit.notes import SubmitError
+
+MAX_COLUMN_SIZE = 2**28
+"""How much one command may expand to over all jobs of a statement, in characters and macros."""
+
+
+class Variables:
+    """A queue statement's own variables, and those like `$(Process)` that count its jobs."""
+
+    def __init__(self, macros: Macros, items: Items, cluster: int, first_proc: int) -> None:
+        def for_each_job(of_items: list[str]) -> list[str]:
+            if len(of_items) == 1 or items.repeats == 1:
+                return of_items
+            return [value for value in of_items for _ in range(items.repeats)]
+
+        procs = list(map(str, range(first_proc, first_proc + items.jobs)))
+        rows = for_each_job(list(map(str, items.indexes)))
+        counters = {
+            "cluster": [str(cluster)],
+            "clusterid": [str(cluster)],
+            "process": procs,
+            "procid": procs,
+            "row": rows,
+            "itemindex": rows,
+            "step": list(map(str, range(items.repeats))) * len(items.indexes),
+        }
+        self._macros = macros
+        self._size = items.jobs
+        self._columns = {
+            **{name: column for name, column in counters.items() if not macros.get(name)},
+            **{name.lower(): for_each_job(column) for name, column in items.variables.items()},
+        }
+        self._first_values = {name: column[0] for name, column in self._columns.items()}
+
+    def expand(self, name: str, place: Place) -> list[str]:
+        """The column of a macro's texts. Its fixed parts are expanded only once."""
+        pieces, weight = [], 0
+        for piece in self._pieces(Reference("", (name,)), place):
+            pieces.append(piece)
+            weight += len(piece[0]) + 1
+            if len(pieces) > 1 and weight * self._size > MAX_COLUMN_SIZE:
+                raise SubmitError(f"{place}: {name} is too long to differ among {self._size} jobs")
+        size = max(map(len, pieces))
+        rows = zip(*(spread(piece, size) for piece in pieces), strict=True)
+        return list(map(str.strip, map("".join, rows)))
+
+    def _pieces(self, reference: Reference, place: Place) -> Iterator[list[str]]:
+        """Columns that, side by side, make up what a reference stands for."""
+        text, used = str(reference), set[str]()
+        first = self._macros.expand(text, place, self._first_values, used)
+        name = written(reference.body).lower()
+        is_plain = not reference.function and NAME.fullmatch(name)
+        if RANDOM not in used and all(len(self._columns.get(each, "")) < 2 for each in used):
+            yield [first]
+        elif is_plain and name not in self._columns:
+            for part in template_of(self._macros.raw(name) or ""):
+                yield from [[part]] if isinstance(part, str) else self._pieces(part, place)
+        elif is_plain and "$" not in "".join(self._columns[name]):
+            yield self._columns[name]
+        else:
+            rows = zip(*(spread(c, self._size) for c in self._columns.values()), strict=True)
+            values = (dict(zip(self._columns, row, strict=True)) for row in rows)
+            yield [self._macros.expand(text, place, live) for live in values]
