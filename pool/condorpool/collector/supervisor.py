@@ -76,7 +76,7 @@ class ShardProcess:
         # The collector's own copy is the newest, but a full disk may have kept it from being made.
         stored = folder / "settings.json"
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-m", "condorpool.collector.shard"),
+            *(sys.executable, "-Pm", "condorpool.collector.shard"),
             f"--name={self._name}",
             f"--dir={folder / self._name}",
             f"--credentials={arguments.credentials}",
