@@ -2,11 +2,11 @@
 
 import os
 import re
-import signal
 import subprocess
 import textwrap
 import time
 from pathlib import Path
+from signal import SIGKILL
 
 from condorpool.local.layout import Layout
 from condorpool.local.processes import Processes
@@ -81,7 +81,7 @@ class Pool:
     def signal(self, name, number):
         self.processes.children[name].send_signal(number)
 
-    def kill(self, name, number=signal.SIGKILL):
+    def kill(self, name, number=SIGKILL):
         """Signal a daemon, wait until it has ended, and return its status."""
         child = self.processes.children.pop(name)
         child.send_signal(number)
