@@ -39,7 +39,7 @@ async def eventually(condition, timeout=DEADLINE):
         await asyncio.sleep(0.03)
 
 
-def slot(machine, number=1, **attrs):
+def slot(machine, number=1, /, **attrs):
     return {"MyType": "Machine", "Name": f"slot{number}@{machine}", **attrs}
 
 
