@@ -12,6 +12,7 @@ Each name is imported when first used, since every command and daemon passes thr
 TYPE_CHECKING = False  # as in `typing`, which is itself slow to import
 if TYPE_CHECKING:
     from condorpool.classad import ClassAd, Expr
+    from condorpool.client.executor import Executor, JobFailed
     from condorpool.client.pool import Pool, connect
     from condorpool.client.submission import Submission
     from condorpool.errors import Error
@@ -25,8 +26,10 @@ __all__ = [
     "Description",
     "Error",
     "EventKind",
+    "Executor",
     "Expr",
     "JobEvent",
+    "JobFailed",
     "Pool",
     "Status",
     "Submission",
@@ -39,8 +42,10 @@ _MODULES = {
     "Description": "submit",
     "Error": "errors",
     "EventKind": "job.events",
+    "Executor": "client.executor",
     "Expr": "classad",
     "JobEvent": "userlog.reader",
+    "JobFailed": "client.executor",
     "Pool": "client.pool",
     "Status": "job",
     "Submission": "client.submission",

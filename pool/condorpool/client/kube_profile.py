@@ -8,7 +8,7 @@ import msgspec
 from condorpool.client.kube import cache
 from condorpool.client.kube.pool import KubePool, PoolGone
 from condorpool.client.profile import NoPool, Profile, state_home
-from condorpool.wire.blocking import BlockingConnection
+from condorpool.wire.blocking import CONNECT_TIMEOUT, BlockingConnection
 from condorpool.wire.identity import Role
 
 
@@ -37,7 +37,10 @@ class KubeProfile(Profile):
     def settings(self) -> None:
         return None
 
-    def dial(self, role: Role, schedd: str = "") -> BlockingConnection:
+    def dial(
+        self, role: Role, schedd: str = "", timeout: float = CONNECT_TIMEOUT
+    ) -> BlockingConnection:
+        """A port-forward has time-outs of its own, which take the place of `timeout`."""
         try:
             return self._pool.dial(role, schedd)
         except PoolGone as error:

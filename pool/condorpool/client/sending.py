@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import os
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
-from condorpool.classad import ClassAd
+from condorpool.classad import ClassAd, Stored
 from condorpool.client.courier.post import Post, touch
 from condorpool.client.inputs import SCHEDULER_UNIVERSE, Inputs, runs_in_place
 from condorpool.client.links import Links
@@ -78,10 +79,13 @@ def send(
         raise Error(f"cannot submit: {error}") from error
 
 
-def logs_of(clusters: list[Cluster]) -> set[str]:
-    """The user logs that these jobs name."""
-    ads = (ad for cluster in clusters for ad in (cluster.ad, *cluster.procs))
-    return {log for ad in ads if isinstance(log := ad.get("UserLog"), str)} - {"", os.devnull}
+def logs_of(clusters: list[Cluster]) -> Counter[str]:
+    """The user logs that these jobs name, and how many jobs name each."""
+    logs: Counter[Stored] = Counter()
+    for cluster in clusters:
+        common = cluster.ad.get("UserLog")
+        logs.update([proc.get("UserLog", common) for proc in cluster.procs])
+    return Counter({str(log): jobs for log, jobs in logs.items() if log and log != os.devnull})
 
 
 def _create_log(path: str) -> None:

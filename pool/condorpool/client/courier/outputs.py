@@ -9,9 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from condorpool.client.courier import disk
-from condorpool.client.courier.places import Place, place_of
+from condorpool.client.courier.places import Place, moved, place_of
 from condorpool.errors import Error
-from condorpool.job import STDERR, STDOUT
 from condorpool.wire.blocking import BlockingConnection
 from condorpool.wire.errors import Refused, Unreachable
 from condorpool.wire.messages.delivery import Event
@@ -33,12 +32,15 @@ class OutputWriter:
         self._advance = advance
         self._written: set[str] = set()
 
-    def write(self, event: Event) -> None:
-        """Write all that can be written, so that one bad output does not hide stderr."""
+    def write(self, event: Event, elsewhere: str = "") -> None:
+        """Write all that can be written, so that one bad output does not hide stderr.
+
+        With `elsewhere`, everything goes below that folder, whatever the job's ad says.
+        """
         problems = []
         for file in event.files:
             try:
-                self._write(file, event)
+                self._write(file, event, elsewhere)
             except Unreachable:
                 raise
             except Error as error:
@@ -50,11 +52,13 @@ class OutputWriter:
         disk.sync(self._written)
         self._written.clear()
 
-    def _write(self, file: File, event: Event) -> None:
+    def _write(self, file: File, event: Event, elsewhere: str) -> None:
         place = place_of(file.name, event.ad)
-        path = place.path
-        if path in (os.devnull, event.ad.get("UserLog")) or file.kind == "url":
+        if place.path in (os.devnull, event.ad.get("UserLog")) or file.kind == "url":
             return
+        if elsewhere:
+            place = moved(place, event.ad, elsewhere)
+        path = place.path
         content = self._content(file, str(event.ad.get("Owner", "")))
         try:
             _make_way(place, file, event)
@@ -63,7 +67,7 @@ class OutputWriter:
             elif place.rest:
                 _replace(path, content, file.mode, ".delivering-{}.{}".format(*event.job))
             else:
-                _overwrite(path, content, file.mode, _offset(file, event))
+                _overwrite(path, content, file.mode, file.offset)
         except OSError as error:
             raise Undeliverable(f"cannot write {path}: {error.strerror}") from error
         except Refused as error:
@@ -94,13 +98,6 @@ def _make_way(place: Place, file: File, event: Event) -> None:
     if place.chosen == event.ad.get("Iwd"):
         os.stat(place.chosen)  # a submit folder that was deleted is not made again
     os.makedirs(above, exist_ok=True)
-
-
-def _offset(file: File, event: Event) -> int:
-    """Where both streams go to one file, stderr must not overwrite stdout."""
-    if file.name == STDERR and event.ad.get("Err") == event.ad.get("Out"):
-        return file.offset + sum(other.size for other in event.files if other.name == STDOUT)
-    return file.offset
 
 
 def _replace(path: str, content: Iterable[bytes], mode: int, draft_name: str) -> None:

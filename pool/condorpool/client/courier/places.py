@@ -43,6 +43,16 @@ def place_of(name: str, ad: Attrs) -> Place:
     return Place(folder, name)
 
 
+def moved(place: Place, ad: Attrs, folder: str) -> Place:
+    """The same place with `folder` for the submit folder, and in no case outside it."""
+    relative = os.path.relpath(place.path, str(ad.get("Iwd", "/")))
+    outside = relative.partition("/")[0] in (".", "..")
+    name = os.path.basename(os.path.normpath(place.path)) if outside else relative
+    if name in ("", ".", ".."):
+        raise Error(f"{place.path} has no name that a file could take in {folder}")
+    return Place(folder, name)
+
+
 @lru_cache(maxsize=16)
 def _remaps(text: str) -> dict[str, str]:
     """`name = target; name = target`, in which a backslash protects `;` and `=`."""

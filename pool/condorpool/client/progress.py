@@ -1,0 +1,161 @@
+"""Progress on standard error or output: live bars on a terminal, and plain lines anywhere else."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple, Self, TextIO
+
+if TYPE_CHECKING:
+    from rich.progress import Progress, TaskID
+
+PLAIN_INTERVAL = 5.0
+"""Without a terminal, changes are reported at most once in so many seconds."""
+TRANSFER_DELAY = 0.3
+"""A transfer that is over sooner shows nothing."""
+
+
+class Tally(NamedTuple):
+    """How far one batch of jobs has come."""
+
+    name: str
+    total: int
+    done: int
+    running: int = 0
+    idle: int = 0
+    held: int = 0
+
+    @property
+    def rest(self) -> str:
+        counts = {"running": self.running, "idle": self.idle, "held": self.held}
+        return ", ".join(f"{count} {state}" for state, count in counts.items() if count)
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.done} of {self.total} done, {self.rest}".removesuffix(", ")
+
+
+class Bars:
+    """A bar for each batch of jobs, with its rate and the time left. Use it with `with`."""
+
+    def __init__(self, file: TextIO | None = None) -> None:
+        self._file = file or sys.stdout
+        self._live = _job_bars(self._file) if self._file.isatty() else None
+        self._tasks: dict[str, TaskID] = {}
+        self._latest: list[Tally] = []
+        self._printed: set[Tally] = set()
+        self._printed_at = -PLAIN_INTERVAL
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._live.stop()
+        else:
+            self._print_changes()
+
+    def show(self, tallies: Iterable[Tally]) -> None:
+        """These take the place of all shown so far. A batch is known by its name."""
+        self._latest = [tally._replace(name=_printable(tally.name)) for tally in tallies]
+        if self._live:
+            self._draw(self._live)
+        elif time.monotonic() - self._printed_at >= PLAIN_INTERVAL:
+            self._print_changes()
+
+    def say(self, text: str) -> None:
+        """Print a line above the bars."""
+        if self._live:
+            self._live.console.print(_printable(text), markup=False, highlight=False, emoji=False)
+        else:
+            print(_printable(text), file=self._file, flush=True)
+
+    def _draw(self, live: Progress) -> None:
+        for name in self._tasks.keys() - {tally.name for tally in self._latest}:
+            live.remove_task(self._tasks.pop(name))
+        for tally in self._latest:
+            if tally.name not in self._tasks:
+                self._tasks[tally.name] = live.add_task(
+                    tally.name, total=tally.total, completed=tally.done, rate="", rest=""
+                )
+            live.update(
+                self._tasks[tally.name], total=tally.total, completed=tally.done, rest=tally.rest
+            )
+        for task in live.tasks:
+            live.update(task.id, rate=_rate(task.speed))
+
+    def _print_changes(self) -> None:
+        for tally in self._latest:
+            if tally not in self._printed:
+                self.say(str(tally))
+                self._printed_at = time.monotonic()
+        self._printed = set(self._latest)
+
+
+class TransferBar:
+    """A bar on standard error, if that is a terminal and the transfer takes a while."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._started: float | None = None
+        self._live: Progress | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._live.stop()
+
+    def show(self, done: int, total: int) -> None:
+        self._started = self._started or time.monotonic()
+        if self._live:
+            self._live.update(self._live.task_ids[0], completed=done, total=total)
+        elif time.monotonic() - self._started > TRANSFER_DELAY and sys.stderr.isatty():
+            self._live = _transfer_bar()
+            self._live.add_task(self._name, completed=done, total=total)
+            self._live.start()
+
+
+def _job_bars(file: TextIO) -> Progress:
+    from rich import progress
+    from rich.console import Console
+
+    return progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(bar_width=24),
+        progress.MofNCompleteColumn(),
+        progress.TextColumn("{task.fields[rate]}"),
+        progress.TimeRemainingColumn(elapsed_when_finished=True),
+        progress.TextColumn("{task.fields[rest]}"),
+        console=Console(file=file),
+        refresh_per_second=4,
+    )
+
+
+def _transfer_bar() -> Progress:
+    from rich import progress
+    from rich.console import Console
+
+    return progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(bar_width=24),
+        progress.DownloadColumn(),
+        progress.TransferSpeedColumn(),
+        progress.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+    )
+
+
+def _rate(per_second: float | None) -> str:
+    if not per_second:
+        return ""
+    return f"{per_second:.1f} jobs/s" if per_second >= 1 else f"{60 * per_second:.1f} jobs/min"
+
+
+def _printable(text: str) -> str:
+    """A batch's name or a hold reason must not be able to drive the terminal."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
