@@ -7,6 +7,16 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _private_home(tmp_path_factory):
+    """Keeps tests away from the developer's own pools, and those away from the tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        patch.delenv("CONDORPOOL_POOL", raising=False)
+        patch.delenv("CONDORPOOL_KUBE", raising=False)
+        yield
+
+
 def _pools(tmp_path_factory):
     pools = []
 

@@ -33,6 +33,7 @@ OTHERS = {
     "backup": "Copy a schedd's queue, history and spool, or restore them",
     "local": "Run a pool on this machine",
     "worker": "Join a pool from outside its cluster",
+    "join_file": "Write out the file with which a site's workers join",
     "env": "Put the tools on PATH under HTCondor's names",
 }
 

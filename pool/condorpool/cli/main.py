@@ -9,13 +9,15 @@ from typing import NoReturn
 from condorpool.cli.commands import COMMANDS
 from condorpool.errors import Error
 
+_KUBECTL = "kubectl condor"
+
 
 def main() -> NoReturn:
     sys.exit(run("condorpool", sys.argv[1:]))
 
 
 def kubectl_main() -> NoReturn:
-    sys.exit(run("kubectl condor", sys.argv[1:]))
+    sys.exit(run(_KUBECTL, sys.argv[1:]))
 
 
 def run(program: str, argv: list[str]) -> int:
@@ -35,11 +37,16 @@ def run(program: str, argv: list[str]) -> int:
 
 
 def _dispatch(program: str, argv: list[str]) -> int:
+    epilogue = ""
+    if program == _KUBECTL:
+        from condorpool.client.kube import selection
+
+        argv, epilogue = selection.select(argv), f"\n\n{selection.USAGE}"
     word = argv[0].lstrip("-") if argv else "help"
     if word in ("h", "help"):
         print(f"Usage: {program} COMMAND [ARGUMENT...]\n")
         print(*(f"  {name:<15}{summary}" for name, summary in COMMANDS.items()), sep="\n")
-        print(f"\n`{program} COMMAND -help` says more.")
+        print(f"\n`{program} COMMAND -help` says more.{epilogue}")
         return 0
     name = word.replace("-", "_").removeprefix("condor_")
     if name not in COMMANDS:

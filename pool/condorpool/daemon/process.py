@@ -31,7 +31,7 @@ from condorpool.errors import Error
 from condorpool.version import VERSION
 from condorpool.wire.address import Address
 from condorpool.wire.connection import Connection, Routes
-from condorpool.wire.identity import CERTIFICATE, TRUST, Identity, Role, tls_context
+from condorpool.wire.identity import CERTIFICATE, TRUST, Identity, Role, credential_digest, tls_context
 from condorpool.wire.listener import Listener
 from condorpool.wire.settings import CLUSTER, Network, Settings
 
@@ -78,6 +78,7 @@ class Daemon:
             "Name": self.name,
             "CondorPoolVersion": VERSION,
             "ConfigGeneration": self.settings.generation,
+            "CredentialDigest": self._credential_digest,
             "DaemonStartTime": self._started,
             "DaemonCoreDutyCycle": self.duty.overall,
             "RecentDaemonCoreDutyCycle": self.duty.recent,
@@ -166,6 +167,9 @@ class Daemon:
         folder = self.arguments.credentials
         self._client_tls: ssl.SSLContext = tls_context(folder, server=False)
         self._server_tls: ssl.SSLContext = tls_context(folder, server=True)
+        self._credential_digest = credential_digest(
+            (folder / CERTIFICATE).read_text(), (folder / TRUST).read_text()
+        )
 
     def _read_file_times(self) -> list[int]:
         folder = self.arguments.credentials

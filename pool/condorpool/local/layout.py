@@ -5,16 +5,19 @@ settings.json  credentials/NAME/  state/NAME/  log/NAME.log  run/NAME.pid  bin/ 
 ```
 """
 
-import fcntl
 import getpass
 import os
 import socket
 import sys
+import time
 import uuid
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from condorpool.cli.shims import write_shims
+from condorpool.client import locks
+from condorpool.client.profile import VARIABLE, Options
 from condorpool.config import check
 from condorpool.config.layer import Layer
 from condorpool.durable import replace_file
@@ -38,11 +41,9 @@ class Layout:
         self.dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         for name in ("run", "log"):
             (self.dir / name).mkdir(exist_ok=True)
-        self._lock = os.open(self.dir / "run" / "lock", os.O_RDWR | os.O_CREAT)
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise Error(f"a pool is already running in {self.dir}") from None
+        self._held = ExitStack()
+        self._lock = self.dir / "run" / "lock"
+        self._take_lock()
         self._ports: dict[str, socket.socket] = {}
         self._authority = Authority.create(datetime.now(UTC), LIFETIME)
         self._issued: set[Path] = set()
@@ -50,14 +51,12 @@ class Layout:
         write_shims(self.dir / "bin")
 
     def close(self) -> None:
-        os.close(self._lock)
-        for holder in self._ports.values():
-            holder.close()
+        self._held.close()
 
     def environment(self) -> dict[str, str]:
         """The variables that point the tools at this pool."""
         path = os.pathsep.join((str(self.dir / "bin"), os.environ.get("PATH", os.defpath)))
-        return {"PATH": path, "CONDORPOOL_POOL": str(self.profile)}
+        return {"PATH": path, VARIABLE: str(self.profile)}
 
     def issue(self, identity: Identity, folder: Path | None = None) -> Path:
         """The folder of a credential for this identity."""
@@ -73,6 +72,10 @@ class Layout:
         folder = self.issue(person, folder)
         if not (link := folder / "settings.json").is_symlink():
             link.symlink_to(os.path.relpath(self.settings_file, folder))
+        state = self.dir / ("courier" if person.name == self.user else f"courier-{person.name}")
+        Options(
+            user=person.name, filesystem_domain=self.domain, state=str(state), lock=str(self._lock)
+        ).save(folder)
         return folder
 
     def apply(self, pool: CondorPool) -> list[str]:
@@ -141,13 +144,20 @@ class Layout:
         arguments = [f"--{flag}={value}" for flag, value in flags.items()]
         return [sys.executable, "-Pm", f"condorpool.{module}", *arguments]
 
+    def _take_lock(self) -> None:
+        for _ in range(20):  # a tool that probes the lock holds it for an instant
+            if self._held.enter_context(locks.claim(str(self._lock))) is not None:
+                return
+            time.sleep(0.025)
+        raise Error(f"a pool is already running in {self.dir}")
+
     def _own_layer(self) -> Layer:
         return Layer("condorpool local", knobs={"FILESYSTEM_DOMAIN": self.domain})
 
     def _address(self, name: str) -> str:
         # A socket that is bound but does not listen keeps the port ours while its daemon is down.
         if name not in self._ports:
-            self._ports[name] = holder = socket.socket()
+            self._ports[name] = holder = self._held.enter_context(socket.socket())
             holder.bind((LOOPBACK, 0))
             holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         return f"{LOOPBACK}:{self._ports[name].getsockname()[1]}"

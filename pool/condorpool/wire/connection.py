@@ -31,6 +31,7 @@ MAX_HANDLERS = 1024
 MISSED_BEATS = 3
 
 log = logging.getLogger(__name__)
+_serials = count(1)
 M = TypeVar("M", bound=Message)
 R = TypeVar("R")
 
@@ -51,6 +52,8 @@ class Routes:
 
 class Connection(asyncio.Protocol):
     peer: Identity
+    serial: int
+    """Rises with each connection that this process completes."""
 
     def __init__(self, routes: Routes, objection: Callable[[Identity], str]) -> None:
         """`objection` says why a peer is not welcome, or returns "" if it is."""
@@ -154,6 +157,7 @@ class Connection(asyncio.Protocol):
         self._end(reason)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.serial = next(_serials)
         self._transport = cast(asyncio.Transport, transport)
         transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         self._transport.write(codec.GREETING)

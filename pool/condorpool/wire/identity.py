@@ -43,6 +43,13 @@ class Identity(NamedTuple):
             raise ProtocolError("the peer's certificate names no role") from None
 
 
+def credential_digest(certificate: str, trust: str) -> str:
+    """Daemons publish this of what they have loaded, so that a renewal can wait for them."""
+    from hashlib import sha256
+
+    return sha256((certificate + trust).encode()).hexdigest()[:16]
+
+
 def tls_context(folder: str | os.PathLike[str], *, server: bool) -> ssl.SSLContext:
     """A context that presents the credential in `folder`, and trusts only its pool's CA."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
