@@ -6,7 +6,7 @@ import resource
 from contextlib import suppress
 
 from condorpool.classad import Attrs
-from condorpool.collector.scan import PAGE_BYTES, matching
+from condorpool.collector.scan import PAGE_BYTES, entries, read_constraint
 from condorpool.collector.store import Follower, Store
 from condorpool.daemon.process import Daemon
 from condorpool.wire.address import Address
@@ -46,9 +46,10 @@ class Followers:
 
 
 async def remove_matching(store: Store, type: str, constraint: str) -> int:
-    removed = 0
-    for seen, entry in enumerate(matching(store, [type], constraint)):
-        if entry:
+    """The constraint may call the ad TARGET, as the Requirements of a query ad often do."""
+    removed, condition = 0, read_constraint(constraint)
+    for seen, entry in enumerate(entries(store, [type])):
+        if entry and condition.holds(entry.ad, entry.ad):
             removed += entry.source.remove(entry.key)
         if seen % BATCH == 0:
             await asyncio.sleep(0)

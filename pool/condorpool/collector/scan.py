@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import Raw
 
-from condorpool.classad import ClassAd, Expr, Stored, parse, store
+from condorpool.classad import ClassAd, Expr, Stored, parse, store, unparse
 from condorpool.collector.store import AdSet, Entry, Store
 from condorpool.errors import Error
 from condorpool.wire.codec import pack
@@ -22,30 +22,26 @@ MAX_ROWS = 50_000
 MAX_NAMES = 1000
 
 
-def matching(ads: Store, types: list[str], constraint: str) -> Iterator[Entry | None]:
-    """Each ad that matches, and None for each that does not, so that the caller can pause."""
-    condition = parse(constraint) if constraint.strip() else True
-    return _matching(list(ads.sets.values()), {kind.lower() for kind in types}, condition)
+def read_constraint(text: str) -> Expr:
+    condition = parse(text, old=True) if text.strip() else True
+    return condition if isinstance(condition, Expr) else Expr(unparse(condition))
 
 
-def _matching(sets: list[AdSet], types: set[str], condition: Stored) -> Iterator[Entry | None]:
+def entries(ads: Store, types: list[str]) -> Iterator[Entry | None]:
+    """Each ad of these types, and None for each other one, so that the caller can pause."""
+    return _entries(list(ads.sets.values()), {kind.lower() for kind in types})
+
+
+def _entries(sets: list[AdSet], types: set[str]) -> Iterator[Entry | None]:
     for ads in sets:
         if types and ads.types and types.isdisjoint(map(str.lower, ads.types)):
             continue
         figures = ads.figures()
         for entry in list(ads.entries.values()):
-            if types and entry.key[0].lower() not in types:
-                yield None
-                continue
             if entry.parent is None:
                 for name, value in figures.items():
                     entry.ad[name] = value
-            holds = condition.holds(entry.ad) if isinstance(condition, Expr) else _true(condition)
-            yield entry if holds else None
-
-
-def _true(literal: Stored) -> bool:
-    return bool(literal) and not isinstance(literal, str)
+            yield entry if not types or entry.key[0].lower() in types else None
 
 
 class Tally:
@@ -72,13 +68,14 @@ class Cursor:
         ):
             raise Error(f"a query may name at most {MAX_NAMES} attributes")
         self._scan, self._clock = scan, clock
-        self._entries = matching(ads, scan.types, scan.constraint)
+        self._condition = read_constraint(scan.constraint)
+        self._entries = entries(ads, scan.types)
 
     def page(self) -> Page:
         shares: list[Share] = []
         tally, room, deadline = Tally(), PAGE_BYTES, self._clock() + SLICE
         for entry in self._entries:
-            if entry:
+            if entry and self._condition.holds(entry.ad):
                 if not shares or shares[-1].sender != entry.source.sender:
                     shares.append(Share(entry.source.sender))
                     tally.rows.clear()

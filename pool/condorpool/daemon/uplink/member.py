@@ -13,8 +13,12 @@ from condorpool.wire.settings import Network, Settings
 class Member(Protocol):
     name: str
     arguments: Arguments
-    settings: Settings
-    config: Config
+
+    @property
+    def settings(self) -> Settings: ...
+
+    @property
+    def config(self) -> Config: ...
 
     @property
     def network(self) -> Network: ...

@@ -8,6 +8,7 @@ import asyncio
 import logging
 import random
 import time
+from collections import defaultdict
 from contextlib import suppress
 
 from condorpool.classad import Attrs
@@ -39,6 +40,7 @@ class Uplink:
         self._daemon, self._routes, self._token = daemon, routes or Routes(), token
         self._started = time.time()
         self._ads: dict[Key, Published] = {}
+        self._children: dict[Key, set[str]] = defaultdict(set)
         self._links: set[Link] = set()
         self._current: Link | None = None
         self._brokers = Brokers(daemon)
@@ -53,17 +55,20 @@ class Uplink:
         With `parent`, the Name of a published ad of that type, `attrs` is laid over that ad.
         """
         key = (str(attrs["MyType"]), str(attrs["Name"]))
+        if key in self._ads and self._ads[key].parent != parent:
+            self.withdraw(*key)
         self._ads[key] = Published(dict(attrs), parent)
+        if parent:
+            self._children[key[0], parent].add(key[1])
         self._touch(key)
 
     def withdraw(self, type: str, name: str) -> None:
         """Remove an ad, if it is published, and those that are laid over it."""
-        ad = self._ads.pop((type, name), None)
-        self._touch((type, name))
-        if ad and not ad.parent:
-            for kind, child in [key for key, other in self._ads.items() if other.parent == name]:
-                if kind == type:
-                    self.withdraw(type, child)
+        for child in self._children.pop((type, name), ()):
+            self.withdraw(type, child)
+        if ad := self._ads.pop((type, name), None):
+            self._children.get((type, ad.parent), set()).discard(name)
+            self._touch((type, name))
 
     async def summon(self, machine: str, shard: int) -> None:
         """Have a worker's broker ask it to connect to this schedd. Raises `WireError`."""

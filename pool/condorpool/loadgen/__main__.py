@@ -1,0 +1,112 @@
+import argparse
+import asyncio
+import logging
+import time
+from itertools import cycle
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from condorpool.classad import Attrs
+from condorpool.classad.formats import read_ads
+from condorpool.daemon.arguments import Arguments
+from condorpool.daemon.process import Daemon, run
+from condorpool.errors import Error
+from condorpool.loadgen.machine import Machine, model_slot
+from condorpool.loadgen.worker import SimulatedWorker
+from condorpool.wire.identity import Role
+from condorpool.wire.settings import CLUSTER
+
+TICK = 0.01
+MAX_LAG = 0.25
+"""Later updates are skipped, so that an overloaded generator stays responsive."""
+
+log = logging.getLogger("condorpool.loadgen")
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "python -m condorpool.loadgen",
+        description="Simulate workers until stopped. They take jobs, and only pretend to run them.",
+    )
+    add = parser.add_argument
+    add("--credentials", required=True, type=Path, help="the folder of a worker's credential")
+    add("--settings", required=True, type=Path, help="the pool's settings, as JSON")
+    add("--network", default=CLUSTER, help="which of the pool's addresses it can reach")
+    add("--group", default="", help="the worker group whose configuration applies")
+    add("--workers", default=100, type=int)
+    add("--slots", default=4, type=int, help="the cores of each worker")
+    add("--static", action="store_true", help="a slot for each core, not one partitionable slot")
+    add("--unlike", action="store_true", help="give every slot its own memory and disk size")
+    add("--ad", type=Path, help="a file with further attributes for every slot")
+    add("--update-rate", type=float, help="a second, for each worker; or else by UPDATE_INTERVAL")
+    add("--job-seconds", default=0.0, type=float, help="how long each job seems to run")
+    add("--prefix", default="sim", help="workers are named PREFIX-0, PREFIX-1...")
+    add("--parent", default=0, type=int, help="stop when this process is no longer the parent")
+    options = parser.parse_args()
+    if min(options.workers, options.slots) < 1:
+        parser.error("--workers and --slots must be at least 1")
+    return options
+
+
+def read_extra(path: Path | None) -> Attrs:
+    if path is None:
+        return {}
+    ads = read_ads(path.read_text("utf-8-sig", "replace"), str(path))
+    if len(ads) != 1:
+        raise Error(f"{path} must hold one ad, and holds {len(ads)}")
+    return ads[0]
+
+
+async def simulate(daemon: Daemon, options: argparse.Namespace) -> None:
+    logging.getLogger("condorpool.daemon.uplink").setLevel(logging.ERROR)
+    model = model_slot(daemon.settings.layers(options.group), options.slots, options.static)
+    model = read_extra(options.ad) | model
+    workers = []
+    for index in range(options.workers):
+        name, count = f"{options.prefix}-{index}", options.slots if options.static else 1
+        machine = Machine(name, model, count, index * count if options.unlike else None)
+        workers.append(SimulatedWorker(daemon, machine, options.job_seconds))
+        daemon.spawn(workers[-1].uplink.run())
+        await asyncio.sleep(0)
+    daemon.spawn(report_joining(workers))
+    daemon.spawn(keep_updating(daemon, workers, options.update_rate))
+    await daemon.stopping.wait()
+    for worker in workers:
+        await worker.stop()
+
+
+async def report_joining(workers: list[SimulatedWorker]) -> None:
+    started = time.monotonic()
+    for worker in workers:
+        await worker.uplink.joined.wait()
+    log.info("%d workers joined in %.1f s", len(workers), time.monotonic() - started)
+
+
+async def keep_updating(daemon: Daemon, workers: list[SimulatedWorker], rate: float | None) -> None:
+    turns, due, last = cycle(workers), 0.0, time.monotonic()
+    while rate != 0:
+        await asyncio.sleep(TICK)
+        elapsed, last = (now := time.monotonic()) - last, now
+        each = rate or 1 / daemon.config.number("UPDATE_INTERVAL")
+        due += min(elapsed, MAX_LAG) * each * len(workers)
+        for _ in range(int(due)):
+            next(turns).update()
+        due %= 1
+
+
+def main() -> None:
+    options = parse_options()
+    with TemporaryDirectory(prefix="condorpool-loadgen-") as folder:
+        arguments = Arguments(
+            options.prefix,
+            Path(folder),
+            options.credentials,
+            options.settings,
+            network=options.network,
+            group=options.group,
+            parent=options.parent,
+        )
+        run(Role.WORKER, lambda daemon: simulate(daemon, options), arguments)
+
+
+main()

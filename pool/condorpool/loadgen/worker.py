@@ -1,0 +1,103 @@
+"""One simulated worker, as its shard sees it."""
+
+import random
+import secrets
+import time
+from itertools import cycle
+
+from condorpool.classad import ClassAd
+from condorpool.config import Config
+from condorpool.daemon.process import Daemon
+from condorpool.daemon.uplink import Uplink
+from condorpool.loadgen.machine import Claim, Machine
+from condorpool.loadgen.tenant import Tenant
+from condorpool.wire.connection import Connection, Routes
+from condorpool.wire.incarnation import incarnation
+from condorpool.wire.messages.collector import ConnectBack, Drain, DrainState
+from condorpool.wire.settings import Network, Settings
+
+
+class Alias:
+    """The one real daemon of this process, under a simulated worker's name."""
+
+    def __init__(self, daemon: Daemon, name: str) -> None:
+        self.name, self.arguments = name, daemon.arguments
+        self.on_settings, self.adopt, self.dial = daemon.on_settings, daemon.adopt, daemon.dial
+        self._daemon = daemon
+
+    @property
+    def settings(self) -> Settings:
+        return self._daemon.settings
+
+    @property
+    def config(self) -> Config:
+        return self._daemon.config
+
+    @property
+    def network(self) -> Network:
+        return self._daemon.network
+
+
+class SimulatedWorker:
+    def __init__(self, daemon: Daemon, machine: Machine, job_seconds: float) -> None:
+        self.machine, self.job_seconds = machine, job_seconds
+        self.token = secrets.token_hex(16)
+        self._daemon = daemon
+        self._tenants: dict[str, Tenant] = {}
+        self._turns = cycle(machine.slots)
+        routes = Routes()
+        routes.on(ConnectBack, self._on_connect_back)
+        routes.on(Drain, self._on_drain)
+        self.uplink = Uplink(Alias(daemon, machine.name), routes, self.token)
+        daemon.on_settings(self._publish_all)
+        self._publish_all()
+
+    async def stop(self) -> None:
+        for tenant in self._tenants.values():
+            tenant.leave()
+        await self.uplink.close()
+
+    def update(self) -> None:
+        """Report new figures for one slot, as a worker does now and then."""
+        slot = next(self._turns)
+        self.machine.slots[slot] |= {
+            "LoadAvg": round(random.random(), 4),
+            "MyCurrentTime": int(time.time()),
+            "RecentDaemonCoreDutyCycle": self._daemon.duty.recent,
+        }
+        self._publish(slot)
+
+    def grant(self, id: str, schedd: str, job: ClassAd, slot: str) -> Claim | None:
+        if claim := self.machine.grant(id, schedd, job, slot):
+            self._publish(claim.slot)
+            if self.machine.partitionable:
+                self.uplink.publish(claim.ad, claim.slot)
+        return claim
+
+    def release(self, id: str) -> None:
+        if claim := self.machine.release(id):
+            self._publish(claim.slot)
+            if self.machine.partitionable:
+                self.uplink.withdraw("Machine", str(claim.ad["Name"]))
+
+    def _publish(self, slot: str) -> None:
+        self.uplink.publish(self.machine.ad(slot))
+
+    def _publish_all(self) -> None:
+        self.machine.model["ConfigGeneration"] = self._daemon.settings.generation
+        for slot in self.machine.slots:
+            self._publish(slot)
+
+    def _on_connect_back(self, _: Connection, request: ConnectBack) -> None:
+        if request.schedd not in self._tenants:
+            self._tenants[request.schedd] = Tenant(self._daemon, self, request.schedd)
+        self._tenants[request.schedd].connect(request.address)
+
+    def _on_drain(self, _: Connection, drain: Drain) -> DrainState:
+        machine, tenants = self.machine, self._tenants.values()
+        machine.draining = not drain.cancel
+        for tenant in tenants if machine.draining else ():
+            tenant.end_idle_claims()
+        self._publish_all()
+        empty = not machine.claims and not any(tenant.runs for tenant in tenants)
+        return DrainState(machine.draining, drain.by, empty, incarnation(self.token))
