@@ -6,7 +6,7 @@ Each schedd connects to the negotiator, which so never waits on one. A new conne
 
 from typing import Literal
 
-from condorpool.wire.identity import Role
+from condorpool.wire.identity import PEOPLE, Role
 from condorpool.wire.message import Message, Record, Request, only
 from condorpool.wire.messages.attrs import Attrs
 
@@ -75,6 +75,8 @@ class Proposal(Record):
     shard: int
     """The worker's broker."""
     weight: float
+    spare: bool = False
+    """Ask for it even if no idle job needs it: one claim was slow, and so may the next be."""
 
 
 class Proposals(Message):
@@ -89,10 +91,53 @@ class Recall(Message):
     roles = only(Role.NEGOTIATOR)
     claims: list[str]
     preempt_after: float | None = None
-    """If set, also vacate that job once it has run for so many seconds."""
+    """If set, also vacate that job once it has run for so many seconds. The last recall counts."""
 
 
 class QueryDemand(Request[list[Want]]):
     """Asked of a schedd by the autoscaler: every autocluster with idle jobs, each with its ad."""
 
     roles = only(Role.ADMIN)
+
+
+class Explain(Request[list[str]]):
+    """Why this idle job is not running, in a few plain lines."""
+
+    roles = PEOPLE
+    job: Attrs
+    schedd: str = ""
+
+
+MAX_CHECKED = 20
+
+
+class CheckJobs(Request[list[str]]):
+    """For each of the first `MAX_CHECKED` jobs, why nothing could ever run it, or else ""."""
+
+    roles = PEOPLE
+    jobs: list[Attrs]
+
+
+class Shares(Record):
+    """Ads with the attribute names of HTCondor's Accounting ads."""
+
+    submitters: list[Attrs] = []
+    groups: list[Attrs] = []
+    limits: list[Attrs] = []
+    """Name, InUse and, if there is one, Limit."""
+
+
+class QueryShares(Request[Shares]):
+    roles = PEOPLE
+
+
+AccountChange = Literal["factor", "priority", "floor", "ceiling", "usage", "reset", "delete"]
+
+
+class EditAccount(Request[None]):
+    """Answered once the change is on disk. A `reset` with no submitter is for all."""
+
+    roles = only(Role.ADMIN)
+    change: AccountChange
+    submitter: str = ""
+    value: float = 0.0

@@ -1,0 +1,103 @@
+"""The pool's state as ads, for people and for the operator."""
+
+from collections import Counter
+from dataclasses import dataclass
+from math import inf
+
+from condorpool.classad import Attrs
+from condorpool.negotiator.policy import NO_GROUP, Group
+from condorpool.negotiator.pool import Pool
+from condorpool.negotiator.shares import ShareTree
+from condorpool.wire.messages.negotiator import Shares
+
+MAX_NAMED = 50
+"""How many unreachable workers or reserved slots the negotiator's ad names."""
+
+
+@dataclass
+class Tally:
+    matches: int = 0
+    last_matches: int = 0
+    last_duration: float = 0.0
+    """Of the last round that matched anything."""
+
+    def add_round(self, matches: int, duration: float) -> None:
+        if matches:
+            self.matches += matches
+            self.last_matches, self.last_duration = matches, duration
+
+
+def daemon_ad(pool: Pool, tally: Tally) -> Attrs:
+    unreachable = sorted(pool.inventory.health.troubles)
+    return {
+        "MyType": "Negotiator",
+        "TotalMatches": tally.matches,
+        "LastNegotiationCycleMatches0": tally.last_matches,
+        "LastNegotiationCycleDuration0": round(tally.last_duration, 6),
+        "TotalSlots": len(pool.inventory.slots),
+        "TotalSlotWeight": pool.inventory.weight,
+        "NumUnreachableWorkers": len(unreachable),
+        "UnreachableWorkers": ",".join(unreachable[:MAX_NAMED]),
+        "SilentSchedds": ",".join(sorted(n for n, each in pool.schedds.items() if each.silent)),
+        "ReservedSlots": ",".join(sorted(pool.reservations)[:MAX_NAMED]),
+    }
+
+
+def shares(pool: Pool, now: float) -> Shares:
+    ledger, tree = pool.ledger, pool.shares(now)
+    idle: Counter[str] = Counter()
+    for schedd in pool.schedds.values():
+        for want in schedd.wants.values():
+            idle[want.submitter] += want.idle
+    claims: Counter[str] = Counter()
+    for origin, total in ledger.totals.items():
+        claims[origin.consumer.submitter] += total.claims
+    submitters = [
+        _submitter_ad(pool, name, now) | {"IdleJobs": idle[name], "ResourcesUsed": claims[name]}
+        for name in sorted(ledger.accounts.keys() | idle.keys())
+    ]
+    idle_in_group: Counter[str] = Counter()
+    for name, jobs in idle.items():
+        idle_in_group.update({node.name: jobs for node in tree.leaf(name).path[:-1]})
+    groups = [
+        _group_ad(group, tree) | {"IdleJobs": idle_in_group[group.name]}
+        for group in pool.policy.groups.values()
+    ]
+    limits = [_limit_ad(n, used, pool.policy.limit(n)) for n, used in ledger.limits_used.items()]
+    return Shares(submitters, groups, limits)
+
+
+def _submitter_ad(pool: Pool, name: str, now: float) -> Attrs:
+    account, group = pool.ledger.account(name, now), pool.policy.group_of(name)
+    return {
+        "Name": name,
+        "IsAccountingGroup": False,
+        "AccountingGroup": group.name if group else NO_GROUP,
+        "Priority": pool.ledger.priority(name, now),
+        "RealPriority": account.priority,
+        "PriorityFactor": pool.ledger.factor(name, now),
+        "WeightedResourcesUsed": pool.ledger.usage.get(name, 0.0),
+        "WeightedAccumulatedUsage": account.accumulated,
+        "BeginUsageTime": int(account.began),
+        "LastUsageTime": int(account.last_used),
+        "Floor": account.floor,
+        "Ceiling": -1 if account.ceiling is None else account.ceiling,
+    }
+
+
+def _group_ad(group: Group, tree: ShareTree) -> Attrs:
+    surplus = "byquota" if group.accepts_surplus else "no"
+    return {
+        "Name": group.name,
+        "IsAccountingGroup": True,
+        "AccountingGroup": group.name,
+        "PriorityFactor": group.factor,
+        "ConfigQuota": group.fraction if group.static is None else group.static,
+        "EffectiveQuota": tree.quotas[group.name],
+        "SurplusPolicy": "regroup" if group.regroups else surplus,
+        "WeightedResourcesUsed": tree.groups[group.name].usage,
+    }
+
+
+def _limit_ad(name: str, used: float, size: float) -> Attrs:
+    return {"Name": name, "InUse": used, "Limit": size if size < inf else None}

@@ -1,0 +1,273 @@
+"""The negotiator's I/O: it listens, follows the collector, and runs a round after each change.
+
+Nothing here waits on a peer. What arrives is queued, and enters the pool only between rounds, so a
+round sees one state of it. All long work is done in slices, between which the event loop runs.
+"""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Generator, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+from condorpool.daemon.process import Daemon
+from condorpool.daemon.uplink import Feed, Uplink
+from condorpool.durable import replace_file
+from condorpool.errors import Error
+from condorpool.negotiator import reports, store
+from condorpool.negotiator.explaining import check, explain
+from condorpool.negotiator.market import Work
+from condorpool.negotiator.matching import Match, negotiate
+from condorpool.negotiator.policy import Policy
+from condorpool.negotiator.pool import Pool
+from condorpool.negotiator.rebalancing import Recalled, rebalance
+from condorpool.wire.address import Address
+from condorpool.wire.connection import Connection, Routes
+from condorpool.wire.messages.negotiator import (
+    MAX_CHECKED,
+    CheckJobs,
+    Demand,
+    EditAccount,
+    Explain,
+    Proposal,
+    QueryShares,
+    Recall,
+    Significant,
+)
+from condorpool.wire.messages.shard import Change
+
+SLICE = 0.01
+"""Seconds of work between two turns of the event loop."""
+TICK = 0.1
+"""Seconds between looks at the pool's deadlines."""
+REVIEW_INTERVAL = 0.25
+REVIEW_DUTY = 0.1
+"""The most of its time that the negotiator spends on reviews."""
+SAVE_INTERVAL = 2.0
+HEARTBEAT = 5.0
+MAX_BACKLOG = 2_000_000
+"""Events that may wait for a round to end. Past that, the negotiator starts afresh."""
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+Event = Callable[[], Iterable[None] | None]
+
+
+class Server:
+    def __init__(self, daemon: Daemon) -> None:
+        self._daemon = daemon
+        self._file = daemon.dir / "accounts.json"
+        self._pool = Pool(Policy(daemon.config), secrets.token_hex(8))
+        if self._file.exists():
+            store.restore(self._pool, self._file, daemon.settings.uid, time.time())
+        self._feed = Feed(daemon, ["Machine", "WorkerGroup"], self._on_change)
+        self._uplink = Uplink(daemon)
+        self._links: dict[str, Connection] = {}
+        self._events: deque[Event] = deque()
+        self._wake = asyncio.Event()
+        self._saving = asyncio.Lock()
+        self._saved = b""
+        self._significant = Significant([])
+        self._vocabulary_version = -1
+        self._next_review = 0.0
+        self._tally = reports.Tally()
+
+    async def run(self) -> None:
+        daemon, routes = self._daemon, Routes()
+        routes.on(Demand, lambda link, demand: self._post(partial(self._report, link, demand)))
+        routes.on(Explain, self._explain)
+        routes.on(CheckJobs, self._check)
+        routes.on(QueryShares, lambda *_: reports.shares(self._pool, time.time()))
+        routes.on(EditAccount, self._edit)
+        daemon.on_settings(lambda: self._post(self._configure))
+        self._configure()
+        daemon.listen(Address.parse(daemon.network.negotiator).port, routes)
+        for work in (self._feed.run, self._uplink.run, self._keep_matching, self._keep_books):
+            daemon.spawn(work())
+        daemon.set_ready(True)
+        await daemon.stopping.wait()
+        await self._try_to_save()
+        await self._uplink.close()
+
+    # Events.
+
+    def _post(self, event: Event) -> None:
+        self._events.append(event)
+        self._wake.set()
+
+    def _on_change(self, shard: int, change: Change) -> None:
+        self._post(partial(self._pool.inventory.apply, shard, change))
+
+    def _configure(self) -> None:
+        daemon = self._daemon
+        self._pool.configure(Policy(daemon.config), daemon.network.schedds, time.time())
+        self._vocabulary_version = -1
+        self._publish()
+
+    def _report(self, link: Connection, demand: Demand) -> Work[None]:
+        name = demand.schedd
+        if self._links.get(name) is not link:
+            if link.reason:
+                return
+            if earlier := self._links.get(name):
+                earlier.close("this schedd has connected again")
+                self._pool.disconnect(name)
+            log.info("%s has connected", name)
+            self._links[name] = link
+            link.keep_alive(HEARTBEAT)
+            link.on_close(lambda _: self._post(partial(self._part, name, link)))
+            link.send(self._significant)
+        yield from self._pool.report(demand, time.time())
+
+    def _part(self, name: str, link: Connection) -> None:
+        if self._links.get(name) is link:
+            log.info("lost %s: %s", name, link.reason)
+            del self._links[name]
+            self._pool.disconnect(name)
+
+    def _take_events(self) -> Work[None]:
+        if len(self._events) > MAX_BACKLOG:
+            raise Error(f"over {MAX_BACKLOG} changes are waiting to be taken in")
+        for _ in range(len(self._events)):
+            yield from self._events.popleft()() or ()
+            yield
+
+    # Rounds.
+
+    async def _keep_matching(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            timer = loop.call_later(TICK, self._wake.set)
+            await self._wake.wait()
+            timer.cancel()
+            self._wake.clear()
+            # Deadlines are judged as of now, so that nobody is blamed for our own delays.
+            heard_until = time.time()
+            await _complete(self._take_events())
+            self._pool.advance(heard_until)
+            self._announce_significant()
+            await self._match()
+            if time.monotonic() >= self._next_review:
+                await self._review()
+
+    def _announce_significant(self) -> None:
+        vocabulary = self._pool.inventory.vocabulary
+        if self._vocabulary_version == vocabulary.version:
+            return
+        self._vocabulary_version = vocabulary.version
+        names = sorted(vocabulary.significant(self._pool.policy.slot_expressions()))
+        if names != self._significant.names:
+            self._significant = Significant(names)
+            for link in self._links.values():
+                link.send(self._significant)
+
+    async def _match(self) -> None:
+        began, count = time.monotonic(), 0
+        async for matches in _in_slices(negotiate(self._pool, time.time())):
+            count += len(matches)
+            await self._propose(matches)
+        self._tally.add_round(count, time.monotonic() - began)
+
+    async def _propose(self, matches: list[Match]) -> None:
+        if any(match.want.consumer.limits for match in matches):
+            await self._try_to_save()  # a limit must hold even if this process dies next
+        batches: dict[str, list[Proposal]] = {}
+        for want, proposal in matches:
+            batches.setdefault(want.schedd.name, []).append(proposal)
+        for name, proposals in batches.items():
+            self._links[name].send(self._pool.schedds[name].issue(proposals, time.time()))
+
+    async def _review(self) -> None:
+        began = time.monotonic()
+        async for recalled in _in_slices(rebalance(self._pool, time.time())):
+            self._recall(recalled)
+        pause = max(REVIEW_INTERVAL, (time.monotonic() - began) / REVIEW_DUTY)
+        self._next_review = began + pause
+
+    def _recall(self, recalled: list[Recalled]) -> None:
+        batches: dict[tuple[str, float | None], list[str]] = {}
+        for claim, schedd, preempt_after in recalled:
+            batches.setdefault((schedd, preempt_after), []).append(claim)
+        for (schedd, preempt_after), claims in batches.items():
+            if preempt_after is not None:
+                log.info("preempting %d jobs of %s", len(claims), schedd)
+            self._links[schedd].send(Recall(claims, preempt_after))
+
+    # Questions. They read the pool without holding up the rounds.
+
+    async def _explain(self, _: Connection, request: Explain) -> list[str]:
+        work = explain(self._pool, request.job, request.schedd, self._feed.synced, time.time())
+        return await _complete(work)
+
+    async def _check(self, _: Connection, request: CheckJobs) -> list[str]:
+        jobs = request.jobs[:MAX_CHECKED]
+        if not self._feed.synced:
+            return ["" for _ in jobs]
+        return [await _complete(check(self._pool.inventory, job)) for job in jobs]
+
+    async def _edit(self, _: Connection, request: EditAccount) -> None:
+        self._pool.ledger.edit(request, time.time())
+        self._wake.set()
+        await self._save()
+
+    # The books.
+
+    async def _keep_books(self) -> None:
+        while True:
+            await asyncio.sleep(SAVE_INTERVAL)
+            self._publish()
+            await self._try_to_save()
+
+    def _publish(self) -> None:
+        self._uplink.publish(self._daemon.ad() | reports.daemon_ad(self._pool, self._tally))
+
+    async def _try_to_save(self) -> None:
+        with suppress(Error):  # a full disk must not stop the matching
+            await self._save()
+
+    async def _save(self) -> None:
+        async with self._saving:
+            books = store.dump(self._pool.ledger, self._daemon.settings.uid, time.time())
+            try:
+                if books != self._saved:
+                    await asyncio.shield(asyncio.to_thread(replace_file, self._file, books))
+            except OSError as error:
+                log.warning("cannot store the accounts: %s", error.strerror)
+                raise Error(
+                    f"the negotiator cannot store its accounts: {error.strerror}"
+                ) from error
+            self._saved = books
+
+
+async def _in_slices(steps: Iterable[T | None]) -> AsyncIterator[list[T]]:
+    """The results of each slice of some work."""
+    results: list[T] = []
+    deadline = time.monotonic() + SLICE
+    for step in steps:
+        if step is not None:
+            results.append(step)
+        if time.monotonic() > deadline:
+            yield results
+            await asyncio.sleep(0)
+            results, deadline = [], time.monotonic() + SLICE
+    yield results
+
+
+async def _complete(work: Generator[None, None, T]) -> T:
+    while True:
+        deadline = time.monotonic() + SLICE
+        try:
+            while time.monotonic() < deadline:
+                next(work)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+        await asyncio.sleep(0)
+
+
+async def serve(daemon: Daemon) -> None:
+    await Server(daemon).run()

@@ -1,0 +1,98 @@
+"""Which attributes an expression can depend on, in a job and in any slot of the pool.
+
+Slots that agree in those attributes are alike to it, and so are jobs. That is what lets one
+evaluation stand for many, here and in the schedds' autoclusters. Errors are on the safe side: a
+plain name counts for both ads, and nothing that was learnt is forgotten.
+"""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from condorpool.classad import Attrs, ClassAd, Expr, Stored, tree
+
+NOW = "currenttime"
+"""Stands also for chance, and for whatever else may differ between two evaluations."""
+_UNSTEADY_FUNCTIONS = {"time", "random", "eval", "formattime", "abstime"}
+
+
+class Reach(NamedTuple):
+    """Lower-case names, on each side."""
+
+    job: frozenset[str] = frozenset()
+    slot: frozenset[str] = frozenset()
+
+    def __or__(self, other: "Reach") -> "Reach":
+        return Reach(self.job | other.job, self.slot | other.slot)
+
+    @property
+    def timed(self) -> bool:
+        return NOW in self.slot
+
+
+@lru_cache(maxsize=4096)
+def from_job(expr: Expr) -> Reach:
+    """What an expression names when it is evaluated in a job."""
+    my, target, bare = expr.references()
+    if NOW in my | target or _is_unsteady(expr.tree):
+        bare |= {NOW}
+    return Reach(my | bare, target | bare)
+
+
+def from_slot(expr: Expr) -> Reach:
+    own, other = from_job(expr)
+    return Reach(job=other, slot=own)
+
+
+def is_collection(value: Stored) -> bool:
+    """Lists and nested ads of slots, such as their GPUs, are too many and too unlike to follow."""
+    return isinstance(value, Expr) and value.text.startswith(("{", "["))
+
+
+def _is_unsteady(node: tree.Node) -> bool:
+    if isinstance(node, tree.Call) and node.function.lower() in _UNSTEADY_FUNCTIONS:
+        return True
+    return any(map(_is_unsteady, tree.children(node)))
+
+
+class Vocabulary:
+    def __init__(self) -> None:
+        self.version = 0
+        """Rises whenever an earlier `reach` may have become too small."""
+        self._formulas: dict[str, Reach] = {}
+        self._resources = {"cpus", "memory", "disk"}
+
+    def learn(self, slot: Attrs) -> None:
+        """Take note of new or changed attributes of a slot."""
+        for name, value in slot.items():
+            if type(value) is Expr and not is_collection(value):
+                known, named = self._formulas.get(name.lower(), Reach()), from_slot(value)
+                if not (named.job <= known.job and named.slot <= known.slot):
+                    self._formulas[name.lower()] = known | named
+                    self.version += 1
+        resources = set(str(slot.get("MachineResources", "")).lower().split())
+        if not resources <= self._resources:
+            self._resources |= resources
+            self.version += 1
+
+    def reach(self, start: Reach, job: ClassAd) -> Reach:
+        """These names, and all that they lead to."""
+        found, fresh = Reach(), start
+        while fresh.job or fresh.slot:
+            found |= fresh
+            named = Reach()
+            for name in fresh.job:
+                if isinstance(value := job.get(name), Expr):
+                    named |= from_job(value)
+            for name in fresh.slot & self._formulas.keys():
+                named |= self._formulas[name]
+            fresh = Reach(named.job - found.job, named.slot - found.slot)
+        return found
+
+    def significant(self, policy: Iterable[Expr]) -> frozenset[str]:
+        """The job attributes that some slot, or the policy, can tell jobs apart by."""
+        start = Reach(slot=frozenset(self._formulas))
+        for expr in policy:
+            start |= from_slot(expr)
+        requests = {kind + name for kind in ("request", "require") for name in self._resources}
+        return (self.reach(start, ClassAd()).job | requests) - {NOW}
