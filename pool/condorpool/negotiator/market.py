@@ -100,6 +100,13 @@ class Search:
         self.ranking, self.fitter = ranking, fitter
         self._restart()
 
+    def _restart(self) -> None:
+        self._place: Place | None = None
+        self._at_end = False
+        self._behind: list[Place] = []
+        self._arrivals = self.ranking.arrivals
+        self._seen = len(self._arrivals)
+
     def best(self, avoid: Container[str] = ()) -> Work[Fit | None]:
         """An offer of a machine to `avoid` is passed over for good, until it is made anew."""
         yield from self.ranking.catch_up()
@@ -122,13 +129,6 @@ class Search:
                     yield
             self._at_end = True
         return None
-
-    def _restart(self) -> None:
-        self._place: Place | None = None
-        self._at_end = False
-        self._behind: list[Place] = []
-        self._arrivals = self.ranking.arrivals
-        self._seen = len(self._arrivals)
 
     def _look_back(self) -> Work[None]:
         first, self._seen = self._seen, len(self._arrivals)
