@@ -8,7 +8,7 @@ from typing import Final
 
 from condorpool.classad.expr import Attrs, Expr, Stored
 from condorpool.classad.layout import layout_of
-from condorpool.classad.values import Value, to_bytes, truncated, truth
+from condorpool.classad.values import Value, readable, truncated, truth
 
 _STORED_TYPES: Final = frozenset({type(None), bool, int, float, str, Expr})
 
@@ -147,9 +147,7 @@ class ClassAd(MutableMapping[str, Stored]):
 
     def text(self, name: str, default: str = "", target: ClassAd | None = None) -> str:
         value = self.evaluate(name, target)
-        if not isinstance(value, str):
-            return default
-        return value if value.isascii() else to_bytes(value).decode(errors="replace")
+        return readable(value) if isinstance(value, str) else default
 
 
 def _admitted(value: object) -> Stored:

@@ -12,7 +12,7 @@ from condorpool.classad.ad import ClassAd
 from condorpool.classad.budget import Budget
 from condorpool.classad.expr import Evaluator, Expr
 from condorpool.classad.operators import BINARY, ORDERS, UNARY
-from condorpool.classad.printing import stored_of
+from condorpool.classad.printing import in_htcondor_order, stored_of
 from condorpool.classad.values import ERROR, Value, folded, truth
 
 
@@ -233,5 +233,5 @@ def _list(node: tree.List) -> Evaluator:
 
 
 def _record(node: tree.Record) -> Evaluator:
-    attrs = ClassAd({name: stored_of(value) for name, value in node.attributes})
+    attrs = ClassAd({name: stored_of(value) for name, value in in_htcondor_order(node.attributes)})
     return lambda my, target, budget: scopes.NestedAd(attrs, my, target)

@@ -15,10 +15,11 @@ from condorpool.classad.convert import parse
 from condorpool.classad.expr import Attrs, Expr, Stored
 from condorpool.classad.parser import MAX_NESTING, parse_expression, parse_records
 from condorpool.classad.printing import NEW, OLD, in_htcondor_order, stored_of
-from condorpool.classad.values import MAX_INT, MIN_INT, ParseError
+from condorpool.classad.values import MAX_INT, MIN_INT, ParseError, readable
 
 Form = Literal["long", "new", "json", "jsonl"]
 
+_ENCODER: Final = json.JSONEncoder(ensure_ascii=False)
 _ATTRIBUTE: Final = r"\s*+([A-Za-z_]\w*+|'[^']++')\s*+=(?![=?!])(.*)"
 _JSON_START: Final = r'\s*+(?:\[\s*+\{|\{\s*+")'
 _NEW_START: Final = r"\s*+(?:[\[{]|/[/*])"
@@ -27,21 +28,19 @@ _JSON_EXPRESSION: Final = r"(?s)/Expr\((.*)\)/"
 
 def long_form(attrs: Mapping[str, Stored]) -> str:
     """A line for each attribute, in alphabetical order and the old syntax."""
-    ad = ClassAd(attrs).own()
-    return "".join(
-        f"{OLD.name(name)} = {OLD.value(ad[name])}\n" for name in sorted(ad, key=str.lower)
-    )
+    pairs = _alphabetical(attrs)
+    return "".join([f"{OLD.name(name)} = {OLD.value(value)}\n" for name, value in pairs])
 
 
 def new_form(attrs: Mapping[str, Stored]) -> str:
-    return NEW.value(ClassAd(attrs))
+    pairs = (f"{NEW.name(name)} = {NEW.value(value)}" for name, value in _alphabetical(attrs))
+    return f"[ {'; '.join(pairs)} ]"
 
 
 def json_form(attrs: Mapping[str, Stored], one_line: bool = False) -> str:
-    attributes = sorted(ClassAd(attrs).own().items(), key=lambda pair: pair[0].lower())
     trees = [
         (name, value.tree if isinstance(value, Expr) else tree.Literal(value))
-        for name, value in attributes
+        for name, value in _alphabetical(attrs)
     ]
     return _json_object(trees, "" if one_line else "\n")
 
@@ -68,6 +67,10 @@ def read_ads(text: str, source: str = "") -> list[Attrs]:
         return list(_long_ads(text))
     except ParseError as error:
         raise ParseError(f"{source}: {error}" if source else str(error)) from None
+
+
+def _alphabetical(attrs: Mapping[str, Stored]) -> list[tuple[str, Stored]]:
+    return sorted(ClassAd(attrs).own().items(), key=lambda pair: pair[0].lower())
 
 
 def _enclosed(opener: str, ads: Iterable[str], closer: str) -> Iterator[str]:
@@ -110,7 +113,8 @@ def _deeper(newline: str) -> str:
     return newline and newline + "  "
 
 
-_json_string: Final = json.JSONEncoder(ensure_ascii=False).encode
+def _json_string(text: str) -> str:
+    return _ENCODER.encode(readable(text))
 
 
 def _attrs(record: tree.Record) -> Attrs:

@@ -24,7 +24,7 @@ _TOKEN: Final = re.compile(
 _ESCAPE: Final = re.compile(rb"\\([0-3][0-7]{0,2}|[4-7][0-7]?|.)", re.DOTALL)
 _ESCAPED: Final = dict(zip(b"abfnrtv", b"\a\b\f\n\r\t\v", strict=True))
 # A backslash before the very last quote is plain: "C:\temp\" is a whole string.
-_OLD_STRING: Final = re.compile(r'"((?:\\"(?!\s*+\Z)|[^"])*+)"')
+_OLD_STRING: Final = re.compile(r'"((?:\\"(?!\s*+\Z)|[^"])*+)("?)')
 _WORD_OPERATORS: Final = {"is": "=?=", "isnt": "=!="}
 
 
@@ -65,4 +65,9 @@ def from_old_syntax(text: str) -> str:
     """The same expression in the new syntax, where a plain backslash is doubled."""
     if "\\" not in text:
         return text
-    return _OLD_STRING.sub(lambda found: '"' + re.sub(r'\\(?!")', r"\\\\", found[1]) + '"', text)
+    return _OLD_STRING.sub(_with_doubled_backslashes, text)
+
+
+def _with_doubled_backslashes(string: re.Match[str]) -> str:
+    content, closing_quote = string.groups()
+    return '"' + re.sub(r'\\(?!")', r"\\\\", content) + closing_quote

@@ -127,13 +127,13 @@ def _subtract_times(a: Value, b: Value) -> Value:
 
 def _multiply_time(a: Value, b: Value) -> Value:
     duration, factor = (a, b) if isinstance(a, RelTime) else (b, a)
-    if isinstance(duration, RelTime) and isinstance(factor, (int, float)):
+    if isinstance(duration, RelTime) and (type(factor) is int or type(factor) is float):
         return rel_time(duration.seconds * factor)
     return _unfit(a, b)
 
 
 def _divide_time(a: Value, b: Value) -> Value:
-    if isinstance(a, RelTime) and isinstance(b, (int, float)):
+    if isinstance(a, RelTime) and (type(b) is int or type(b) is float):
         return rel_time(a.seconds / b)
     return _unfit(a, b)
 

@@ -11,7 +11,7 @@ from condorpool.classad.ad import ClassAd
 from condorpool.classad.convert import store
 from condorpool.classad.expr import Expr, Stored
 from condorpool.classad.times import abs_time_text, rel_time_text
-from condorpool.classad.values import AbsTime, RelTime, Value, to_bytes
+from condorpool.classad.values import AbsTime, RelTime, Value, readable, to_bytes
 
 _RESERVED: Final = {"error", "false", "is", "isnt", "parent", "true", "undefined"}
 _WORDS: Final = {"=?=": "is", "=!=": "isnt"}
@@ -52,7 +52,7 @@ class NewSyntax:
             case AbsTime():
                 return f'absTime("{abs_time_text(value)}")'
             case RelTime():
-                return f'relTime("{rel_time_text(value)}")'
+                return self.duration(value)
         return "undefined" if value is None else "error"
 
     def node(self, node: tree.Node) -> str:
@@ -112,6 +112,9 @@ class NewSyntax:
     def real(self, number: float) -> str:
         return f"{number:.15E}"
 
+    def duration(self, duration: RelTime) -> str:
+        return f'relTime("{rel_time_text(duration)}")'
+
     def _any_real(self, number: float) -> str:
         if math.isnan(number):
             return 'real("NaN")'
@@ -127,7 +130,8 @@ class OldSyntax(NewSyntax):
         return symbol
 
     def string(self, text: str) -> str:
-        return '"' + text.replace('"', '\\"').replace("\n", "\\n").replace("\r", "\\r") + '"'
+        escaped = readable(text).replace('"', '\\"').replace("\n", "\\n").replace("\r", "\\r")
+        return f'"{escaped}"'
 
     def real(self, number: float) -> str:
         text = f"{number:.16G}"
@@ -148,6 +152,9 @@ class ExactSyntax(NewSyntax):
 
     def real(self, number: float) -> str:
         return repr(number)
+
+    def duration(self, duration: RelTime) -> str:
+        return f"relTime({duration.seconds!r})"
 
 
 class IndentedSyntax(NewSyntax):

@@ -50,15 +50,15 @@ def abs_time_text(moment: AbsTime) -> str:
 
 
 def rel_time_text(duration: RelTime) -> str:
-    days, hours, minutes, seconds = duration_fields(duration.seconds)
-    text = f"{seconds:02g}"
+    days, hours, minutes, seconds = duration_fields(int(duration.seconds))
+    text = f"{seconds:02}"
     if days or hours or minutes:
         text = f"{minutes:02}:{text}"
     if days or hours:
         text = f"{hours:02}:{text}"
     if days:
         text = f"{days}+{text}"
-    return "-" + text if duration.seconds < 0 else text
+    return "-" + text if duration.seconds <= -1 else text
 
 
 def parse_abs_time(text: str) -> AbsTime | ErrorValue:
@@ -82,7 +82,7 @@ def parse_abs_time(text: str) -> AbsTime | ErrorValue:
     return AbsTime(seconds - offset, offset)
 
 
-def parse_rel_time(text: str) -> RelTime | ErrorValue:
+def parse_seconds(text: str) -> float | ErrorValue:
     """`[-]days+hh:mm:ss.fff`, or `1d 2h 3m 4s`, with any of the parts left out."""
     found = re.fullmatch(_REVERSED_DURATION, text[::-1], re.ASCII | re.IGNORECASE)
     if found is None:
@@ -90,4 +90,6 @@ def parse_rel_time(text: str) -> RelTime | ErrorValue:
     *fields, sign = found.groups("")
     units = (1, 60, 3600, DAY)
     total = sum(float("0" + field[::-1]) * unit for field, unit in zip(fields, units, strict=True))
-    return rel_time(-total if sign else total)
+    if total >= MAX_SECONDS:
+        return ERROR
+    return -total if sign else total

@@ -76,6 +76,11 @@ def from_bytes(data: bytes) -> str:
     return data.decode(errors="surrogateescape")
 
 
+def readable(text: str) -> str:
+    """Text fit to print or send: a stray byte, such as half a letter, becomes U+FFFD."""
+    return text if text.isascii() else to_bytes(text).decode(errors="replace")
+
+
 def folded(text: str) -> bytes:
     """A string with letter case removed, which ClassAds know for ASCII only."""
     return text.encode(errors="surrogateescape").lower()

@@ -110,7 +110,7 @@ class Config:
                 self._define(template.knobs, line.place)
                 if reason := template.needless_because:
                     self.remarks.append((line.place, f"'{name}' has no effect: {reason}"))
-        self.remarks += [(Place(layer.source), warning) for warning in reader.warnings]
+        self.remarks += reader.remarks
         self._define(layer.knobs, Place(layer.source))
 
     def _define(self, knobs: Mapping[str, str], place: Place) -> None:

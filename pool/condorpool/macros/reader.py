@@ -17,7 +17,9 @@ MAX_INCLUDE_DEPTH: Final = 20
 MAX_INCLUDES: Final = 1000
 
 _ASSIGNMENT: Final = re.compile(r"(\+?(?:[\w./]++|\$\w*+\([^()]*+\))++)\s*+(@?=)\s*+(.*)", re.ASCII)
-_CONDITIONAL: Final = re.compile(r"(if|elif|else|endif)(?:\s+|(?=[!$])|$)(.*)", re.IGNORECASE)
+_CONDITIONAL: Final = re.compile(
+    r"(if|elif|else\s+if|else|endif)(?:\s+|(?=[!$])|$)(.*)", re.IGNORECASE
+)
 _DIRECTIVE: Final = re.compile(r"@?(include|error|warning)\b([^:]*+):\s*+(.*)", re.IGNORECASE)
 
 
@@ -73,7 +75,7 @@ class Reader:
         source: str,
         include: Callable[[str], str] | None = read_file,
     ) -> None:
-        self.warnings: list[str] = []
+        self.remarks: list[tuple[Place, str]] = []
         self._macros = macros
         self._read_file = include
         self._files = [_File(macros, text, source)]
@@ -86,6 +88,11 @@ class Reader:
                 self._files.pop().conditions.finish()
             elif line.text and not self._carry_out(*line):
                 yield line
+
+    @property
+    def warnings(self) -> list[str]:
+        """What the `warning :` lines read so far have said, each with its place."""
+        return [f"{place}: {text}" for place, text in self.remarks]
 
     def raw_line(self) -> str | None:
         """Take the next line of the current file just as it is written."""
@@ -101,7 +108,8 @@ class Reader:
             if file.conditions.active:
                 self._define(name, value, place)
         elif found := _CONDITIONAL.fullmatch(text):
-            file.conditions.follow(found[1].lower(), found[2], place)
+            keyword = re.sub(r"else\s+if", "elif", found[1].lower())
+            file.conditions.follow(keyword, found[2], place)
         elif file.conditions.active:
             if not (found := _DIRECTIVE.fullmatch(text)):
                 return False
@@ -119,7 +127,7 @@ class Reader:
         if directive == "error":
             raise MacroError(argument, place)
         if directive == "warning":
-            self.warnings.append(f"{place}: {argument}")
+            self.remarks.append((place, argument))
             return
         self._includes += 1
         if len(self._files) > MAX_INCLUDE_DEPTH or self._includes > MAX_INCLUDES:

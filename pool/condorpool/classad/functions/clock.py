@@ -82,7 +82,8 @@ def _abs_time(*arguments: Value) -> Value:
 @function("relTime")
 def _rel_time(value: Value) -> Value:
     if isinstance(value, str):
-        return times.parse_rel_time(value)
+        # Whatever its manual says, HTCondor gives a number here, and expressions count on that.
+        return times.parse_seconds(value)
     return None if value is None else times.rel_time(_seconds(value))
 
 

@@ -98,7 +98,7 @@ def _unresolved(attribute: tree.Node, pattern: tree.Node | None = None) -> Evalu
 
 
 def _outside_names(binding: scopes.Binding, budget: Budget) -> list[str]:
-    """The names that an attribute needs, directly or not, and that its own ad does not have."""
+    """The names that an attribute needs, directly or not, and that are not there."""
     from condorpool.classad.analysis import references_in
 
     outside: dict[str, str] = {}
@@ -111,9 +111,9 @@ def _outside_names(binding: scopes.Binding, budget: Budget) -> list[str]:
         seen.add(stored)
         budget.spend(10 * len(stored.text))
         for scope, name in references_in(stored.tree):
-            own = scopes.bind_within(name.lower(), binding.my, binding.target)
-            if scope != "target" and own is not None:
-                pending.append(own.stored)
+            ad = binding.target if scope == "target" else binding.my
+            if (found := scopes.bind_within(name.lower(), ad, binding.target)) is not None:
+                pending.append(found.stored)
             elif name.lower() != "currenttime":
                 outside.setdefault(name.lower(), name)
     return [outside[key] for key in sorted(outside)]

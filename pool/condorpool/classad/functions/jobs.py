@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterable, Mapping
 
 from condorpool.classad.ad import ClassAd
+from condorpool.classad.budget import Budget
 from condorpool.classad.functions.registry import Unfit, function, integer, items, text
 from condorpool.classad.values import ERROR, Value
 from condorpool.job.words import QuotingError, argv_of, environment_of
 
+_STEPS_TO_FIND_A_USER = 1000
 _SPECIAL = r"[ \t\r\n']+"
 
 
@@ -70,14 +72,18 @@ def _merge_environment(*environments: Value) -> Value:
     return _environment_text(merged)
 
 
-@function("userHome")
-def _user_home(user: Value, default: Value = None) -> Value:
-    """Pods know nothing of users' homes, so this is HTCondor's answer with the look-up off."""
-    if isinstance(default, str) and default:
-        return default
-    if user is not None:
-        text(user)
-    return None
+@function("userHome", metered=True)
+def _user_home(budget: Budget, user: Value, default: Value = None) -> Value:
+    import pwd
+
+    fallback = default if isinstance(default, str) and default else None
+    if not isinstance(user, str):
+        return fallback or (None if user is None else ERROR)
+    budget.spend(_STEPS_TO_FIND_A_USER)
+    try:
+        return pwd.getpwnam(user).pw_dir
+    except (KeyError, ValueError):
+        return fallback
 
 
 @function("userMap")

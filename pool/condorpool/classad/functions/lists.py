@@ -72,16 +72,20 @@ function("anyCompare", metered=True)(_quantifier(decisive=True))
 function("allCompare", metered=True)(_quantifier(decisive=False))
 
 
-def _numbers(values: Value) -> list[Value]:
-    defined: list[Value] = [value for value in items(values) if value is not None]
-    if not all(isinstance(value, (int, float)) for value in defined):
+def _numbers(values: Value) -> list[float]:
+    """The items of a list that are defined, which must all be numbers."""
+    numbers = [value for value in items(values) if isinstance(value, (int, float))]
+    if len(numbers) + items(values).count(None) < len(items(values)):
         raise Unfit
-    return defined
+    return numbers
 
 
 @function("sum")
 def _sum(values: Value) -> Value:
-    return None if values is None else reduce(BINARY["+"], _numbers(values) or [0])
+    if values is None:
+        return None
+    terms: list[Value] = [*_numbers(values)]
+    return reduce(BINARY["+"], terms) if terms else 0
 
 
 @function("avg")
@@ -92,12 +96,16 @@ def _avg(values: Value) -> Value:
     return BINARY["/"](_sum(values), float(count)) if count else 0
 
 
-def _extreme(symbol: str) -> Callable[[Value], Value]:
-    def better(best: Value, value: Value) -> Value:
-        return value if best is None or BINARY[symbol](value, best) is True else best
+def _extreme(choose: Callable[[list[float]], float]) -> Callable[[Value], Value]:
+    def extreme(values: Value) -> Value:
+        numbers = [] if values is None else _numbers(values)
+        if len(numbers) < 2:
+            return numbers[0] if numbers else None
+        best = choose(numbers)
+        return float(best) if any(isinstance(number, float) for number in numbers) else int(best)
 
-    return lambda values: None if values is None else reduce(better, _numbers(values), None)
+    return extreme
 
 
-function("min")(_extreme("<"))
-function("max")(_extreme(">"))
+function("min")(_extreme(min))
+function("max")(_extreme(max))

@@ -19,7 +19,7 @@ from condorpool.classad.values import (
 )
 
 _LEADING_NUMBER: Final = (
-    r"\s*+(?:(?P<hex>[+-]?0x(?:[\da-f]+\.?[\da-f]*|\.[\da-f]+)(?:p[+-]?\d{1,2})?)"
+    r"\s*+(?:(?P<hex>[+-]?0x(?:[\da-f]{1,99}\.?|\.(?=[\da-f]))[\da-f]{0,99}(?:p[+-]?\d{1,2})?)"
     r"|(?P<decimal>[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|nan)))"
 )
 _TYPES: Final[dict[str, type]] = {
@@ -48,7 +48,7 @@ def to_real(value: Value) -> float:
     if isinstance(value, (AbsTime, RelTime)):
         return float(int(value.seconds))
     if isinstance(value, str) and (found := re.match(_LEADING_NUMBER, value, re.A | re.I)):
-        return float.fromhex(found["hex"][:200]) if found["hex"] else float(found["decimal"])
+        return float.fromhex(found["hex"]) if found["hex"] else float(found["decimal"])
     raise Unfit
 
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import regex
 
 _STEPS_PER_PATTERN_CHARACTER: Final = 20
+_ESCAPE: Final = r"(?s)\\Q(.*?)(?:\\E|\Z)|\\."
 _COUNTED_REPEAT: Final = r"(?s)(.?)\{\s*+(\d[\d\s]*+)"
 
 
@@ -30,9 +31,7 @@ class Pattern:
         if "{" in source:
             budget.spend(10 * _unrolled_size(source))
         self._budget = budget
-        self._compiled = _compiled(
-            source, "".join(sorted(set(text(options).lower()) & set("imsx")))
-        )
+        self._compiled = _compiled(source, "".join(sorted(set(text(options)) & set("imsx"))))
 
     def found_in(self, subject: Value) -> bool:
         return self._search(to_bytes(text(subject)), 0) is not None
@@ -59,11 +58,18 @@ class Pattern:
 def _compiled(pattern: str, flags: str) -> regex.Pattern[bytes]:
     import regex
 
+    source = re.sub(_ESCAPE, _in_library_syntax, f"(?{flags}){pattern}" if flags else pattern)
     try:
-        source = f"(?{flags}){pattern}" if flags else pattern
         return regex.compile(to_bytes(source), cache_pattern=False)
     except (regex.error, ValueError, OverflowError, KeyError):
         raise Unfit from None
+
+
+def _in_library_syntax(escape: re.Match[str]) -> str:
+    """Two of PCRE's escapes mean something else to the library, or nothing."""
+    if escape[1] is not None:
+        return re.escape(escape[1])
+    return r"(?=\n?\Z)" if escape[0] == r"\Z" else escape[0]
 
 
 def _unrolled_size(pattern: str) -> int:
@@ -97,7 +103,10 @@ def _regexp_member(budget: Budget, pattern: Value, subjects: Value, options: Val
 def _string_list_regexp_member(
     budget: Budget, pattern: Value, whole: Value, delimiters: Value = ", ", options: Value = ""
 ) -> Value:
-    compiled, words = Pattern(budget, pattern, options), listed_words(whole, delimiters)
+    compiled, words = (
+        Pattern(budget, pattern, text(options).lower()),
+        listed_words(whole, delimiters),
+    )
     return any(map(compiled.found_in, words)) if words else None
 
 
@@ -107,7 +116,7 @@ def _substitution(implied_options: str) -> Callable[..., Value]:
     ) -> Value:
         if any_undefined(pattern, subject, template, options):
             return None
-        flags = text(options).lower() + implied_options
+        flags = text(options) + implied_options
         whole, parts = to_bytes(text(subject)), re.split(rb"\\(\d)", to_bytes(text(template)))
         keep_rest, result, end = "f" in flags, [], 0
         for found in Pattern(budget, pattern, flags).matches(whole):

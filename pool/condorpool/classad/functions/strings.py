@@ -34,7 +34,7 @@ def to_text(value: Value) -> str:
     if isinstance(value, AbsTime):
         return abs_time_text(value)
     if isinstance(value, RelTime):
-        return rel_time_text(RelTime(int(value.seconds)))
+        return rel_time_text(value)
     return NEW.value(value)
 
 
