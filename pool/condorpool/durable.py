@@ -1,16 +1,31 @@
 """Writing a file so that a crash leaves the old content or the new, and nothing between."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedWriter
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str], mode: int = 0o600) -> Iterator[BufferedWriter]:
+    """A file that takes the place of `path` if the block ends well, and otherwise vanishes."""
+    draft = f"{os.fspath(path)}.{os.getpid()}.new"
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode)
+    try:
+        with open(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(draft, path)
+    except BaseException:
+        os.unlink(draft)
+        raise
+    sync_folder(os.path.dirname(draft) or ".")
 
 
 def replace_file(path: str | os.PathLike[str], content: bytes, mode: int = 0o600) -> None:
-    draft = f"{os.fspath(path)}.new"
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+    with replacing(path, mode) as file:
         file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    os.replace(draft, path)
-    sync_folder(os.path.dirname(draft) or ".")
 
 
 def sync_folder(path: str | os.PathLike[str]) -> None:

@@ -30,7 +30,7 @@ OTHERS = {
     "classad_eval": "Evaluate ClassAd expressions",
     "dashboard": "Serve a web page of the pool",
     "doctor": "Find what is wrong with a pool",
-    "backup": "Copy a schedd's queue, history and spool, or restore them",
+    "backup": "Copy a schedd's queue, history and spool",
     "local": "Run a pool on this machine",
     "worker": "Join a pool from outside its cluster",
     "join_file": "Write out the file with which a site's workers join",

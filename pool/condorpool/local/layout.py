@@ -17,7 +17,7 @@ from pathlib import Path
 
 from condorpool.cli.shims import write_shims
 from condorpool.client import locks
-from condorpool.client.profile import VARIABLE, Options
+from condorpool.client.profile import VARIABLE, publish_local
 from condorpool.config import check
 from condorpool.config.layer import Layer
 from condorpool.durable import replace_file
@@ -36,10 +36,11 @@ class Layout:
     def __init__(self, folder: Path) -> None:
         self.dir = folder.absolute()
         self.settings_file = self.dir / "settings.json"
+        self.profile = self.dir / "client"
         self.user = getpass.getuser()
         self.domain = f"local.{socket.gethostname()}"
         self.dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for name in ("run", "log"):
+        for name in ("run", "log", "courier"):
             (self.dir / name).mkdir(exist_ok=True)
         self._held = ExitStack()
         self._lock = self.dir / "run" / "lock"
@@ -47,7 +48,6 @@ class Layout:
         self._ports: dict[str, socket.socket] = {}
         self._authority = Authority.create(datetime.now(UTC), LIFETIME)
         self._issued: set[Path] = set()
-        self.profile = self.profile_for(Identity(Role.ADMIN, self.user), self.dir / "client")
         write_shims(self.dir / "bin")
 
     def close(self) -> None:
@@ -73,9 +73,13 @@ class Layout:
         if not (link := folder / "settings.json").is_symlink():
             link.symlink_to(os.path.relpath(self.settings_file, folder))
         state = self.dir / ("courier" if person.name == self.user else f"courier-{person.name}")
-        Options(
-            user=person.name, filesystem_domain=self.domain, state=str(state), lock=str(self._lock)
-        ).save(folder)
+        publish_local(
+            str(folder),
+            user=person.name,
+            filesystem_domain=self.domain,
+            state=str(state),
+            lock=str(self._lock),
+        )
         return folder
 
     def apply(self, pool: CondorPool) -> list[str]:
@@ -107,6 +111,7 @@ class Layout:
                 groups=groups,
             )
         )
+        self.profile_for(Identity(Role.ADMIN, self.user), self.profile)
         return [text for _, text in problems]
 
     def publish(self, settings: Settings) -> None:
@@ -152,7 +157,9 @@ class Layout:
         raise Error(f"a pool is already running in {self.dir}")
 
     def _own_layer(self) -> Layer:
-        return Layer("condorpool local", knobs={"FILESYSTEM_DOMAIN": self.domain})
+        private = (str(self.dir / name) for name in ("credentials", "state", "client", "courier"))
+        knobs = {"FILESYSTEM_DOMAIN": self.domain, "JOB_HIDDEN_PATHS": ",".join(private)}
+        return Layer("condorpool local", knobs=knobs)
 
     def _address(self, name: str) -> str:
         # A socket that is bound but does not listen keeps the port ours while its daemon is down.

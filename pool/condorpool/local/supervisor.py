@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 
+from condorpool.client.pool import connect
 from condorpool.errors import Error
 from condorpool.local.layout import Layout
 from condorpool.local.processes import Processes
@@ -57,6 +58,7 @@ class Supervisor:
             if time.monotonic() > deadline:
                 raise Error(f"not ready after {READY_TIMEOUT:g} s: {', '.join(sorted(missing))}")
             time.sleep(POLL)
+        connect(self._layout.profile).close()  # revives the courier of an earlier run
 
     def step(self) -> None:
         for name, status in self._processes.reap().items():

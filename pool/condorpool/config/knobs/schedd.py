@@ -1,5 +1,57 @@
 """Knobs of the schedd."""
 
+from collections.abc import Iterator
+
 from condorpool.config.knob import Knob
 
-KNOBS: tuple[Knob, ...] = ()
+
+def _periodic(verb: str, effect: str) -> Iterator[Knob]:
+    name = f"SYSTEM_PERIODIC_{verb}"
+    yield Knob(name, "expr", "", f"Jobs for which this is true are {effect}.")
+    yield Knob(f"{name}_NAMES", "list", "", f"Tags of more such rules, each in `{name}_TAG`.")
+    yield Knob(
+        f"{name}_*", "expr", "", "A tagged rule; or, ending in `REASON` or `SUBCODE`, a rule's."
+    )
+
+
+KNOBS = (
+    Knob(
+        "JOB_DEFAULT_LEASE_DURATION",
+        "int",
+        "1200",
+        "Seconds that a job runs on while its worker cannot reach the schedd.",
+        minimum=5,
+    ),
+    Knob(
+        "MAX_JOBS_PER_OWNER",
+        "int",
+        "2000000",
+        "The most jobs that one user may have in a schedd's queue.",
+        minimum=1,
+    ),
+    Knob(
+        "MAX_HISTORY_JOBS",
+        "int",
+        "1000000",
+        "How many of the latest finished jobs a schedd remembers.",
+        minimum=1,
+    ),
+    Knob(
+        "SCHEDD_RESERVED_DISK",
+        "int",
+        "64",
+        "MiB kept free for the queue: below this, new jobs and files are refused.",
+        minimum=0,
+    ),
+    Knob(
+        "PERIODIC_EXPR_INTERVAL",
+        "int",
+        "2",
+        "Seconds between evaluations of periodic expressions, or more in a long queue; 0 is never.",
+        minimum=0,
+    ),
+    *_periodic("HOLD", "held"),
+    *_periodic("RELEASE", "released, unless a person held them"),
+    *_periodic("REMOVE", "removed"),
+    *_periodic("VACATE", "stopped and queued again"),
+)

@@ -1,0 +1,126 @@
+"""Group commit: whatever happened during one fsync goes into the next.
+
+Statements run on the event loop, in slices; only the commit itself waits in a thread. When the disk
+refuses, the batch is kept and tried again, and its messages wait with it. Submissions are the
+exception: they are not in the queue until they are on disk, so they are simply refused.
+"""
+
+import asyncio
+import logging
+import sqlite3
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, islice
+
+from condorpool.errors import Error
+from condorpool.schedd.spool import Spool
+from condorpool.schedd.state.journal import Changes, Journal
+from condorpool.schedd.store import Store
+from condorpool.schedd.writes import Write, change_writes
+
+SLICE = 5000
+RETRY_INTERVAL = 0.5
+
+log = logging.getLogger(__name__)
+
+
+class CannotStore(Error):
+    """The queue file cannot be written for now."""
+
+
+class Committer:
+    def __init__(self, db: sqlite3.Connection, store: Store, spool: Spool) -> None:
+        self.trouble = ""
+        """Why commits are failing, if they are."""
+        self.after_commit: list[Callable[[], object]] = []
+        self._work = asyncio.Event()
+        self.journal = Journal(self._work.set)
+        self._db, self._store, self._spool = db, store, spool
+        self._thread = ThreadPoolExecutor(1)
+        self._extras: list[tuple[Iterable[Write], asyncio.Future[None]]] = []
+        self._waiting: deque[tuple[int, asyncio.Future[None]]] = deque()
+
+    def check(self) -> None:
+        if self.trouble:
+            raise self._refusal()
+
+    async def flushed(self) -> None:
+        """Wait until all that has happened so far is on disk."""
+        if self.journal.released < self.journal.latest:
+            self.check()
+            self._waiting.append((self.journal.latest, done := asyncio.Future[None]()))
+            await done
+
+    def when_flushed(self, callback: Callable[[], object]) -> None:
+        """Like `flushed`, but it waits out any trouble."""
+        self.journal.changes.followers.append(callback)
+
+    async def write(self, writes: Iterable[Write]) -> None:
+        """Commit these with the next batch or, if that fails, never."""
+        self.check()
+        self._extras.append((writes, done := asyncio.Future[None]()))
+        self._work.set()
+        await asyncio.shield(done)
+
+    def notify(self) -> None:
+        for callback in self.after_commit:
+            callback()
+
+    async def run(self) -> None:
+        while True:
+            await self._work.wait()
+            changes, extras, self._extras = self.journal.take(), self._extras, []
+            self._work.clear()
+            dropped = self._store.blobs_of(changes.parcels) if changes.parcels else set()
+            writes = change_writes(changes)
+            stored = await self._try([*writes, *chain.from_iterable(w for w, _ in extras)])
+            for _, done in extras:
+                done.set_result(None) if stored else done.set_exception(self._refusal())
+            while not stored:
+                await asyncio.sleep(RETRY_INTERVAL)
+                stored = await self._try(writes)
+            self._follow_up(changes)
+            self._spool.collect(dropped)
+
+    def _follow_up(self, changes: Changes) -> None:
+        self.journal.release(changes)
+        while self._waiting and self._waiting[0][0] <= changes.serial:
+            if not (done := self._waiting.popleft()[1]).done():
+                done.set_result(None)
+        for callback in changes.followers:
+            callback()
+        self.notify()
+
+    async def _try(self, writes: list[Write]) -> bool:
+        try:
+            if writes:
+                await self._commit(writes)
+        except sqlite3.OperationalError as error:
+            self._db.rollback()
+            if not self.trouble:
+                log.error("cannot write the queue, so nothing starts or ends: %s", error)
+            self.trouble = str(error)
+            while self._waiting:
+                if not (done := self._waiting.popleft()[1]).done():
+                    done.set_exception(self._refusal())
+            return False
+        if self.trouble and writes:
+            log.info("the queue can be written again")
+        self.trouble = ""
+        return True
+
+    async def _commit(self, writes: list[Write]) -> None:
+        self._db.execute("BEGIN IMMEDIATE")
+        written = 0
+        for sql, rows in writes:
+            unwritten = iter(rows)
+            while part := list(islice(unwritten, SLICE)):
+                self._db.executemany(sql, part)
+                if (written := written + len(part)) >= SLICE:
+                    written = 0
+                    await asyncio.sleep(0)
+        await asyncio.get_running_loop().run_in_executor(self._thread, self._db.commit)
+
+    def _refusal(self) -> CannotStore:
+        return CannotStore(f"the schedd cannot write to its disk ({self.trouble}); try later")

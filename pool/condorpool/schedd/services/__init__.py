@@ -1,0 +1,1 @@
+"""The schedd's handlers: a module for each kind of conversation."""

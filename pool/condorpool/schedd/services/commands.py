@@ -1,0 +1,83 @@
+"""Carries out people's changes to jobs, a turn's worth to each commit."""
+
+from collections.abc import Callable, Iterator
+
+from condorpool.errors import Error
+from condorpool.job import JobId, Status
+from condorpool.schedd.context import Schedd
+from condorpool.schedd.pacing import in_turns
+from condorpool.schedd.services.access import compile_constraint, may_change, own_job, visible
+from condorpool.schedd.state import actions
+from condorpool.schedd.state.jobs import Cluster, Job
+from condorpool.schedd.state.queue import jobs_of
+from condorpool.wire.connection import Connection, Routes
+from condorpool.wire.identity import Identity
+from condorpool.wire.messages.queue import Act, Edit, FinishDag, Outcome, Result, Selection
+
+
+class Commands:
+    def __init__(self, schedd: Schedd, routes: Routes) -> None:
+        self._schedd = schedd
+        routes.on(Act, self._act)
+        routes.on(Edit, self._edit)
+        routes.on(FinishDag, self._finish_dag)
+
+    async def _act(self, connection: Connection, request: Act) -> Outcome:
+        person, dags = connection.peer, list[Cluster]()
+
+        def act(job: Job) -> Result:
+            result = actions.act(self._schedd.lifecycle, job, request, person.name)
+            if job.cluster.is_dag and result == "done":
+                dags.append(job.cluster)
+            return result
+
+        outcome = await self._apply(request.selection, person, act)
+        while dags and request.action in actions.PASSED_TO_NODES:
+            async for _ in in_turns(job and act(job) for job in self._nodes(dags.pop())):
+                await self._schedd.committer.flushed()
+        return outcome
+
+    def _nodes(self, dag: Cluster) -> Iterator[Job | None]:
+        for cluster in list(self._schedd.queue.clusters.values()):
+            if cluster.owner == dag.owner and cluster.ad.integer("DAGManJobId") == dag.id:
+                yield from jobs_of(cluster, None)
+            yield None
+
+    async def _edit(self, connection: Connection, request: Edit) -> Outcome:
+        actions.check_edit(request)
+        queue = self._schedd.queue
+        return await self._apply(
+            request.selection, connection.peer, lambda job: actions.edit(queue, job, request)
+        )
+
+    async def _finish_dag(self, connection: Connection, request: FinishDag) -> None:
+        job = own_job(self._schedd.queue, connection.peer, request.job)
+        if not job.cluster.is_dag:
+            raise Error(f"job {job} is not a DAG")
+        if job.status in (Status.RUNNING, Status.HELD):
+            self._schedd.lifecycle.finish_dag(job, request.exit_code)
+        await self._schedd.committer.flushed()
+
+    async def _apply(
+        self, selection: Selection, person: Identity, change: Callable[[Job], Result]
+    ) -> Outcome:
+        self._schedd.committer.check()
+        outcome, named = Outcome(), set(selection.jobs)
+        async for results in in_turns(self._results(selection, person, change)):
+            for id, result in results:
+                outcome.counts[result] = outcome.counts.get(result, 0) + 1
+                if id in named:
+                    outcome.jobs.append((id, result))
+            await self._schedd.committer.flushed()
+        return outcome
+
+    def _results(
+        self, selection: Selection, person: Identity, change: Callable[[Job], Result]
+    ) -> Iterator[tuple[JobId, Result] | None]:
+        accepts = compile_constraint(selection.constraint)
+        for job in self._schedd.queue.candidates(selection, person.name):
+            owner = job.cluster.owner
+            if selection.constraint and not accepts(visible(person, owner, job.ad)):
+                yield None
+            else:
+                yield job.id, change(job) if may_change(person, owner) else "denied"

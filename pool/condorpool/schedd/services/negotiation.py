@@ -1,0 +1,104 @@
+"""Keeps the negotiator told of this schedd's demand, and takes its proposals."""
+
+import asyncio
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
+
+from condorpool.daemon.backoff import Backoff
+from condorpool.schedd.context import Schedd
+from condorpool.schedd.pacing import in_turns
+from condorpool.schedd.state.jobs import without_secrets
+from condorpool.wire.connection import Connection, Routes
+from condorpool.wire.errors import WireError
+from condorpool.wire.identity import Role
+from condorpool.wire.messages.negotiator import Proposals, QueryDemand, Recall, Significant, Want
+
+HEARTBEAT = 5.0
+ROUTINE_INTERVAL = 0.1
+"""How often claims are checked for silence, and news that is not urgent is sent."""
+SORT_SLICE = 500
+MAX_SAMPLES = 2000
+
+log = logging.getLogger(__name__)
+
+
+class Negotiation:
+    def __init__(self, schedd: Schedd, routes: Routes) -> None:
+        self._schedd = schedd
+        self._dispatcher = schedd.dispatcher
+        self._autoclusters = schedd.queue.autoclusters
+        self._link: Connection | None = None
+        self._news = asyncio.Event()
+        schedd.committer.after_commit.append(self._check_for_news)
+        routes.on(QueryDemand, self._query)
+
+    async def connect(self) -> None:
+        routes, backoff, daemon = Routes(), Backoff(), self._schedd.daemon
+        routes.on(Proposals, self._receive)
+        routes.on(Recall, self._receive)
+        routes.on(Significant, self._receive)
+        while True:
+            with suppress(WireError):
+                link = await daemon.dial(daemon.network.negotiator, Role.NEGOTIATOR, routes)
+                link.keep_alive(HEARTBEAT)
+                self._link = link
+                self._dispatcher.demand.restart(self._dispatcher.claims.values())
+                self._news.set()
+                await link.wait_closed()
+                log.warning("lost the negotiator: %s", link.reason)
+                backoff.reset()
+            await asyncio.sleep(backoff.next())
+
+    async def report(self) -> None:
+        while True:
+            await self._news.wait()
+            self._news.clear()
+            self._send()
+            if self._autoclusters.backlog:
+                async for _ in in_turns(self._sort()):
+                    self._send()
+                self._news.set()
+
+    async def tick(self) -> None:
+        while True:
+            await asyncio.sleep(ROUTINE_INTERVAL)
+            self._dispatcher.tick()
+            self._news.set()
+
+    def _sort(self) -> Iterator[None]:
+        while self._autoclusters.backlog:
+            self._autoclusters.sort_some(SORT_SLICE)
+            yield None
+
+    def _send(self) -> None:
+        for part in self._dispatcher.demand.take():
+            if self._link:
+                self._link.send(part)
+
+    def _check_for_news(self) -> None:
+        if self._dispatcher.demand.urgent or self._autoclusters.backlog:
+            self._news.set()
+
+    def _receive(self, _: Connection, message: Proposals | Recall | Significant) -> None:
+        if isinstance(message, Proposals):
+            self._dispatcher.propose(message)
+        elif isinstance(message, Recall):
+            self._dispatcher.recall(message)
+        else:
+            self._autoclusters.require(message.names)
+        self._news.set()
+
+    def _query(self, *_: object) -> list[Want]:
+        """Each with a whole sample job, as a group without workers may look at any attribute."""
+        found = sorted(self._autoclusters.by_id.values(), key=lambda each: -each.idle)
+        return [
+            Want(
+                each.id,
+                each.idle,
+                each.priority,
+                each.first.cluster.queued,
+                without_secrets(each.first.ad).own(),
+            )
+            for each in found[:MAX_SAMPLES]
+        ]

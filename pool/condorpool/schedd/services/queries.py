@@ -1,0 +1,124 @@
+"""Answers questions about the queue and the history, a page at a time."""
+
+from collections import Counter
+from collections.abc import AsyncIterator, Iterable, Iterator
+
+import msgspec
+
+from condorpool.classad import ClassAd
+from condorpool.job import Status
+from condorpool.schedd.context import Schedd
+from condorpool.schedd.pacing import in_turns
+from condorpool.schedd.services.access import compile_constraint, visible
+from condorpool.schedd.state.jobs import DEFERRED, Cluster, Job
+from condorpool.schedd.state.queue import jobs_of
+from condorpool.wire.codec import pack
+from condorpool.wire.connection import Connection, Routes
+from condorpool.wire.identity import Identity
+from condorpool.wire.messages.queue import (
+    ClusterSummary,
+    CountJobs,
+    QueryHistory,
+    QueryJobs,
+    Selection,
+    SummarizeJobs,
+)
+
+PAGE_BYTES = 1 << 20
+_SUMMARY = ("Owner", "QDate", "Cmd", "JobBatchName", "JobUniverse", "DAGManJobId")
+
+
+class Queries:
+    def __init__(self, schedd: Schedd, routes: Routes) -> None:
+        self._schedd = schedd
+        routes.on(QueryJobs, self._jobs)
+        routes.on(QueryHistory, self._history)
+        routes.on(SummarizeJobs, self._summarize)
+        routes.on(CountJobs, lambda *_: _visible_counts(schedd.queue.totals()))
+
+    def _jobs(self, connection: Connection, query: QueryJobs) -> AsyncIterator[list[msgspec.Raw]]:
+        jobs = self._schedd.queue.candidates(query.selection, connection.peer.name)
+        ads = (None if job.status == DEFERRED else (job.cluster.owner, job.ad) for job in jobs)
+        return _pages(ads, connection.peer, query)
+
+    async def _history(
+        self, connection: Connection, query: QueryHistory
+    ) -> AsyncIterator[list[msgspec.Raw]]:
+        if not self._schedd.committer.trouble:
+            await self._schedd.committer.flushed()  # for jobs that have only just left the queue
+        ads = self._schedd.store.history(query.selection, connection.peer.name, query.forwards)
+        async for page in _pages(ads, connection.peer, query):
+            yield page
+
+    def _summarize(
+        self, connection: Connection, query: SummarizeJobs
+    ) -> AsyncIterator[list[ClusterSummary]]:
+        return in_turns(self._summaries(query.selection, connection.peer))
+
+    def _summaries(self, selection: Selection, person: Identity) -> Iterator[ClusterSummary | None]:
+        accepts = compile_constraint(selection.constraint)
+        for cluster, procs in self._schedd.queue.named(selection, person.name):
+            if procs is None and not selection.constraint:
+                last = cluster.deferred[0].proc - 1 if cluster.deferred else _last_proc(cluster)
+                yield _summary(next(iter(cluster.jobs.values())), last, cluster.counts)
+                continue
+            chosen: list[Job] = []
+            for job in jobs_of(cluster, procs):
+                if job.status != DEFERRED and accepts(visible(person, cluster.owner, job.ad)):
+                    chosen.append(job)
+                yield None
+            if chosen:
+                yield _summary(chosen[0], chosen[-1].proc, Counter(job.status for job in chosen))
+
+
+def _last_proc(cluster: Cluster) -> int:
+    return next(reversed(cluster.jobs))
+
+
+def _summary(first: Job, last: int, counts: Counter[int]) -> ClusterSummary:
+    cluster, ad = first.cluster, first.ad
+    progress = [name for name in ad if name.startswith("DAG_")] if cluster.is_dag else []
+    return ClusterSummary(
+        cluster.id,
+        ad.project((*_SUMMARY, *progress)),
+        cluster.state.submitted,
+        _visible_counts(counts),
+        first.proc,
+        last,
+        cluster.counts[DEFERRED],
+    )
+
+
+def _visible_counts(counts: Counter[int]) -> dict[int, int]:
+    return {int(status): counts[status] for status in Status if counts[status]}
+
+
+async def _pages(
+    ads: Iterable[tuple[str, ClassAd] | None], person: Identity, query: QueryJobs | QueryHistory
+) -> AsyncIterator[list[msgspec.Raw]]:
+    """A turn that finds nothing gives an empty page, which tells the asker that work goes on."""
+    async for packed in in_turns(_packed(ads, person, query)):
+        page: list[msgspec.Raw] = []
+        size = 0
+        for ad in packed:
+            if size > PAGE_BYTES:
+                yield page
+                page, size = [], 0
+            page.append(msgspec.Raw(ad))
+            size += len(ad)
+        yield page
+
+
+def _packed(
+    ads: Iterable[tuple[str, ClassAd] | None], person: Identity, query: QueryJobs | QueryHistory
+) -> Iterator[bytes | None]:
+    accepts = compile_constraint(query.selection.constraint)
+    found = 0
+    for entry in ads:
+        if found == query.limit:
+            return
+        if entry is None or not accepts(ad := visible(person, *entry)):
+            yield None
+            continue
+        found += 1
+        yield pack(ad.flat() if query.projection is None else ad.project(query.projection, True))

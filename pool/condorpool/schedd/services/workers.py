@@ -1,0 +1,78 @@
+"""Connects workers' links to the state machine, and passes on what people ask of running jobs."""
+
+from condorpool.errors import Error
+from condorpool.schedd.context import Schedd
+from condorpool.schedd.services.access import own_job
+from condorpool.schedd.services.transfers import Transfers
+from condorpool.schedd.spool import blob_name
+from condorpool.schedd.state.jobs import Job
+from condorpool.schedd.state.presence import NOTICES
+from condorpool.wire.connection import Connection, Routes
+from condorpool.wire.errors import ProtocolError
+from condorpool.wire.identity import PEOPLE
+from condorpool.wire.messages.files import MAX_FILES, File
+from condorpool.wire.messages.queue import BusyWorkers, WorkersDied
+from condorpool.wire.messages.worker import Inspect, JobEnded, SaveCheckpoint, WorkerHello
+
+HEARTBEAT = 10.0
+INSPECT_TIMEOUT = 30.0
+
+
+class Workers:
+    def __init__(self, schedd: Schedd, routes: Routes, transfers: Transfers) -> None:
+        self._schedd = schedd
+        self._presence = schedd.presence
+        self._transfers = transfers
+        for kind in NOTICES:
+            routes.on(kind, self._presence.receive)
+        routes.on(WorkerHello, self._hello)
+        routes.on(JobEnded, self._ended)
+        routes.on(SaveCheckpoint, self._checkpoint)
+        routes.on(Inspect, self._inspect)
+        routes.on(WorkersDied, self._died)
+        routes.on(BusyWorkers, self._busy)
+
+    def _hello(self, link: Connection, hello: WorkerHello) -> None:
+        self._presence.receive(link, hello)
+        link.on_close(self._presence.link_lost)
+        link.keep_alive(HEARTBEAT)
+
+    def _ended(self, link: Connection, result: JobEnded) -> None:
+        if result.outputs and (job := self._presence.running(link, result.attempt)):
+            self._require_uploaded(job, result.outputs)
+        self._presence.receive(link, result)
+        self._transfers.finish(link, result.attempt)
+
+    async def _checkpoint(self, link: Connection, request: SaveCheckpoint) -> None:
+        if (job := self._presence.running(link, request.attempt)) is None:
+            raise Error("this attempt is over")
+        self._require_uploaded(job, request.files)
+        self._schedd.lifecycle.checkpointed(job, request.files)
+        self._transfers.finish(link, request.attempt)
+        await self._schedd.committer.flushed()
+
+    def _require_uploaded(self, job: Job, files: list[File]) -> None:
+        names = (blob_name(job.cluster.owner, file.digest) for file in files if file.digest)
+        if len(files) > MAX_FILES or not all(map(self._schedd.spool.has, names)):
+            raise ProtocolError(f"the files of job {job} are too many, or were not all uploaded")
+
+    async def _inspect(self, connection: Connection, request: Inspect) -> bytes:
+        if connection.peer.role not in PEOPLE:
+            raise ProtocolError("only a person may look into a job")
+        job = own_job(self._schedd.queue, connection.peer, request.job)
+        if job.cluster.owner != connection.peer.name:
+            raise Error(f"job {job} belongs to {job.cluster.owner}")
+        if job.run is None:
+            raise Error(f"job {job} is not running")
+        if not isinstance(link := self._presence.link_to(job), Connection):
+            raise Error(f"the worker of job {job} is not connected")
+        await self._schedd.committer.flushed()  # or this could overtake the job's start
+        return await link.call(request, INSPECT_TIMEOUT)
+
+    async def _died(self, _: Connection, request: WorkersDied) -> None:
+        self._presence.died(request.instances, request.reason)
+        await self._schedd.committer.flushed()
+
+    def _busy(self, *_: object) -> dict[str, str]:
+        workers = self._schedd.dispatcher.workers.values()
+        return {w.instance: w.name for w in workers if w.attempts and w.instance}

@@ -1,0 +1,148 @@
+"""A submission on its way in: checked, completed and built, but not yet in the queue."""
+
+from collections.abc import Iterator
+from itertools import chain, groupby
+
+from condorpool.classad import Attrs, ClassAd, Expr
+from condorpool.errors import Error
+from condorpool.job import Status
+from condorpool.job.events import DETAILS, ROUTING, EventKind
+from condorpool.schedd.state.jobs import DEFERRED, Cluster, ClusterState, Job
+from condorpool.schedd.state.journal import Letter, Parcel
+from condorpool.schedd.state.queue import values_of
+from condorpool.wire.codec import pack
+from condorpool.wire.messages.delivery import Event
+from condorpool.wire.messages.queue import NewCluster
+
+MAX_AD = 1 << 20
+"""Bytes, for a cluster's ad and for each job's difference."""
+MAX_SUBMISSION = 1 << 30
+"""Bytes of ads and inline files."""
+
+PROTECTED = frozenset(
+    name.lower()
+    for name in (
+        *("MyType", "Owner", "User", "ClusterId", "ProcId", "GlobalJobId", "QDate"),
+        *("JobStatus", "EnteredCurrentStatus", "NumShadowStarts", "NumCkpts"),
+    )
+)
+"""The attributes that the schedd alone sets."""
+
+_COUNTERS: Attrs = {
+    "NumJobStarts": 0,
+    "NumJobCompletions": 0,
+    "NumShadowStarts": 0,
+    "RemoteWallClockTime": 0.0,
+    "RemoteUserCpu": 0.0,
+    "RemoteSysCpu": 0.0,
+    "ExitBySignal": False,
+}
+_STORED_TYPES = {type(None), bool, int, float, str, Expr}
+_SUBMIT_EVENT = (*ROUTING, *DETAILS[EventKind.SUBMIT])
+_JOBS_IN_AN_EVENT = 1000
+
+
+def check_values(*ads: Attrs) -> None:
+    if not set(map(type, chain.from_iterable(map(dict.values, ads)))) <= _STORED_TYPES:
+        raise Error("an attribute's value must be a number, a string, a boolean or an expression")
+
+
+class Admission:
+    def __init__(self, schedd: str, owner: str, domain: str, now: float, max_jobs: int) -> None:
+        self.owner = owner
+        self.clusters: dict[int, Cluster] = {}
+        self.parcels: dict[int, dict[str, Parcel]] = {}
+        self.jobs = 0
+        self._schedd, self._domain, self._now, self._max_jobs = schedd, domain, now, max_jobs
+        self._events: dict[int, list[Event]] = {}
+        self._size = 0
+
+    def add(self, part: NewCluster) -> None:
+        self.jobs += len(part.procs)
+        if self.jobs > self._max_jobs:
+            raise Error(f"a submission may have at most {self._max_jobs} jobs")
+        check_values(part.ad, *part.procs)
+        cluster = self.clusters.get(part.id) or self._open(part)
+        varying = {name.lower() for name in set(chain.from_iterable(part.procs))}
+        first = len(cluster.jobs)
+        status = _first_status(cluster, cluster.ad)
+        for proc, attrs in enumerate(part.procs, first):
+            if varying & PROTECTED:
+                status = _first_status(cluster, ClassAd(attrs, cluster.ad))
+                attrs = _unprotected(attrs)
+            cluster.add(Job(cluster, proc, status, self._pack(attrs)))
+        cluster.state.varying |= varying
+        cluster.state.submitted = len(cluster.jobs)
+        self._announce(cluster, range(first, len(cluster.jobs)))
+        for proc, files in part.proc_inputs.items():
+            if proc not in cluster.jobs:
+                raise Error(f"there are inputs for job {part.id}.{proc}, but no such job")
+            cluster.state.has_proc_inputs = True
+            self.parcels[part.id][cluster.jobs[proc].inputs] = Parcel(self.owner, files)
+        self._size += len(pack((part.inputs, part.proc_inputs)))
+        if self._size > MAX_SUBMISSION:
+            raise Error(f"a submission may hold at most {MAX_SUBMISSION >> 20} MiB of ads")
+
+    def address_to(self, courier: str) -> None:
+        for cluster in self.clusters.values():
+            cluster.state.courier = courier
+
+    def letters(self) -> Iterator[Letter]:
+        for cluster in self.clusters.values():
+            if cluster.mailbox.courier:
+                yield from (Letter(cluster.mailbox, event) for event in self._events[cluster.id])
+
+    def _open(self, part: NewCluster) -> Cluster:
+        if not part.procs:
+            raise Error(f"cluster {part.id} has no jobs")
+        held = ClassAd(part.ad).integer("JobStatus") == Status.HELD
+        ours: Attrs = {
+            "MyType": "Job",
+            "ClusterId": part.id,
+            "Owner": self.owner,
+            "User": f"{self.owner}@{self._domain}",
+            "QDate": int(self._now),
+            "EnteredCurrentStatus": int(self._now),
+            "JobStatus": int(Status.HELD if held else Status.IDLE),
+        }
+        attrs = _COUNTERS | _unprotected(part.ad) | ours
+        self._pack(attrs)
+        cluster = Cluster(part.id, self.owner, ClassAd(attrs), ClusterState(self._schedd, ""))
+        self.clusters[part.id] = cluster
+        self.parcels[part.id] = {cluster.inputs: Parcel(self.owner, part.inputs)}
+        self._events[part.id] = []
+        return cluster
+
+    def _pack(self, attrs: Attrs) -> bytes:
+        packed = pack(attrs)
+        if len(packed) > MAX_AD:
+            raise Error(f"a job's ad may hold at most {MAX_AD >> 10} KiB")
+        self._size += len(packed)
+        return packed
+
+    def _announce(self, cluster: Cluster, procs: range) -> None:
+        """One submit event stands for a run of jobs that would have the same."""
+        varies = not cluster.state.varying.isdisjoint(map(str.lower, _SUBMIT_EVENT))
+        shared = values_of(cluster.ad, _SUBMIT_EVENT)
+
+        def describe(proc: int) -> tuple[int, Attrs]:
+            ad = values_of(cluster.jobs[proc].ad, _SUBMIT_EVENT) if varies else shared
+            return proc // _JOBS_IN_AN_EVENT, ad
+
+        for (_, ad), alike in groupby(procs, describe):
+            run = list(alike)
+            event = Event(EventKind.SUBMIT, (cluster.id, run[0]), self._now, ad, count=len(run))
+            self._events[cluster.id].append(event)
+
+
+def _unprotected(attrs: Attrs) -> Attrs:
+    return {name: value for name, value in attrs.items() if name.lower() not in PROTECTED}
+
+
+def _first_status(cluster: Cluster, ad: ClassAd) -> int:
+    if ad.integer("JobStatus") == Status.HELD:
+        return Status.HELD
+    if cluster.is_dag:
+        return Status.RUNNING
+    limited = "JobMaterializeMaxIdle" in ad or "JobMaterializeLimit" in ad
+    return DEFERRED if limited else Status.IDLE

@@ -1,0 +1,193 @@
+"""Idle jobs, grouped so that nothing that matching can see tells two of a group apart.
+
+Sorting a job costs one look-up where its cluster's jobs differ in nothing significant. Jobs in bulk
+wait in a backlog, and are sorted a slice at a time.
+"""
+
+from collections import OrderedDict, deque
+from collections.abc import Iterable, Set
+from itertools import count, islice
+from typing import NamedTuple
+
+from condorpool.classad import Attrs, ClassAd, Expr
+from condorpool.job import Status
+from condorpool.schedd.state.jobs import Cluster, Job
+from condorpool.wire.codec import pack
+
+ACCOUNTING = ("Owner", "User", "AcctGroup", "AcctGroupUser", "AccountingGroup", "ConcurrencyLimits")
+_ALWAYS = frozenset(map(str.lower, (*ACCOUNTING, "Rank", "NiceUser", "MaxJobRetirementTime")))
+_PER_JOB = frozenset({"procid", "globaljobid"})
+_MAX_REMEMBERED = 1000
+_MAX_RIVALS = 16
+
+
+class Autocluster:
+    def __init__(self, id: int, signature: bytes, attrs: Attrs) -> None:
+        self.id = id
+        self.signature = signature
+        self.ad = ClassAd(attrs)
+        self.kind = _kind(self.ad)
+        self.idle = 0
+        self.lanes: dict[int, OrderedDict[Job, None]] = {}
+        """The jobs in line, by priority."""
+
+    @property
+    def priority(self) -> int:
+        return max(self.lanes)
+
+    @property
+    def first(self) -> Job:
+        return next(iter(self.lanes[self.priority]))
+
+
+class _Description(NamedTuple):
+    signature: bytes
+    attrs: Attrs
+    priority: int
+
+
+class _Place(NamedTuple):
+    autocluster: Autocluster
+    priority: int
+
+
+class Autoclusters:
+    def __init__(self) -> None:
+        self.by_id: dict[int, Autocluster] = {}
+        self.changed: set[int] = set()
+        """Ids whose jobs have changed. The reader empties it."""
+        self.grew = False
+        self.backlog: deque[Job] = deque()
+        self._significant = _ALWAYS
+        self._by_signature: dict[bytes, Autocluster] = {}
+        self._by_kind: dict[bytes, dict[Autocluster, None]] = {}
+        self._places: dict[Job, _Place] = {}
+        self._describers: dict[Cluster, _Describer] = {}
+        self._ids = count(1)
+
+    def require(self, names: Iterable[str]) -> None:
+        """Tell jobs apart by these attributes too."""
+        wider = self._significant.union(name.lower() for name in names)
+        if wider != self._significant:
+            self._significant = wider
+            self._describers.clear()
+            self.backlog = deque([*self._places, *self.backlog])
+
+    def sort_some(self, limit: int) -> None:
+        for _ in range(min(limit, len(self.backlog))):
+            self.sort(self.backlog.popleft())
+
+    def sort(self, job: Job, first: bool = False) -> None:
+        """Put a job where it now belongs: in line if it could start, and otherwise nowhere."""
+        old = self._places.get(job)
+        if job.status != Status.IDLE or job.run or not job.in_queue:
+            if old:
+                self._remove(job, old)
+            return
+        if job.cluster not in self._describers:
+            self._describers[job.cluster] = _Describer(job.cluster, self._significant)
+        found = self._describers[job.cluster].describe(job)
+        if old:
+            if (old.autocluster.signature, old.priority) == (found.signature, found.priority):
+                return
+            self._remove(job, old)
+        self._add(job, found, first)
+
+    def forget(self, cluster: Cluster) -> None:
+        self._describers.pop(cluster, None)
+
+    def rivals(self, kind: bytes) -> list[Autocluster]:
+        """Those that a claim of this kind may serve, the most deserving first."""
+        found = list(islice(self._by_kind.get(kind, ()), _MAX_RIVALS))
+        if len(found) > 1:
+            found.sort(key=lambda rival: (-rival.priority, rival.first.id))
+        return found
+
+    def _add(self, job: Job, found: _Description, first: bool) -> None:
+        autocluster = self._by_signature.get(found.signature)
+        if autocluster is None:
+            autocluster = Autocluster(next(self._ids), found.signature, found.attrs)
+            self.by_id[autocluster.id] = self._by_signature[found.signature] = autocluster
+            self._by_kind.setdefault(autocluster.kind, {})[autocluster] = None
+        if found.priority not in autocluster.lanes:
+            autocluster.lanes[found.priority] = OrderedDict()
+        lane = autocluster.lanes[found.priority]
+        lane[job] = None
+        if first:
+            lane.move_to_end(job, last=False)
+        autocluster.idle += 1
+        self._places[job] = _Place(autocluster, found.priority)
+        self.changed.add(autocluster.id)
+        self.grew = True
+
+    def _remove(self, job: Job, place: _Place) -> None:
+        autocluster, priority = place
+        del self._places[job], autocluster.lanes[priority][job]
+        autocluster.idle -= 1
+        self.changed.add(autocluster.id)
+        if not autocluster.lanes[priority]:
+            del autocluster.lanes[priority]
+        if not autocluster.idle:
+            del self.by_id[autocluster.id], self._by_signature[autocluster.signature]
+            del self._by_kind[autocluster.kind][autocluster]
+            if not self._by_kind[autocluster.kind]:
+                del self._by_kind[autocluster.kind]
+
+
+class _Describer:
+    """Describes the jobs of one cluster, and remembers the answers."""
+
+    def __init__(self, cluster: Cluster, significant: Set[str]) -> None:
+        self._significant = significant
+        self._seen = _reach(cluster.ad, significant) | {"jobprio"}
+        self._uniform = not any(map(self._matters, cluster.state.varying | _PER_JOB))
+        self._known: dict[bytes, _Description] = {}
+
+    def describe(self, job: Job) -> _Description:
+        key = b""
+        if job.changed or not self._uniform:
+            own = {name: value for name, value in job.own().items() if self._matters(name.lower())}
+            if any(isinstance(value, Expr) for value in own.values()):
+                return self._work_out(job.ad)  # these may refer to anything
+            key = pack(own)
+        if key not in self._known:
+            if len(self._known) >= _MAX_REMEMBERED:
+                self._known.clear()
+            self._known[key] = self._work_out(job.ad)
+        return self._known[key]
+
+    def _matters(self, name: str) -> bool:
+        return name in self._seen or _is_request(name)
+
+    def _work_out(self, ad: ClassAd) -> _Description:
+        attrs = ad.project(sorted(_reach(ad, self._significant)))
+        return _Description(pack(attrs), attrs, ad.integer("JobPrio"))
+
+
+def _is_request(name: str) -> bool:
+    return name.startswith(("request", "require"))
+
+
+def _reach(ad: ClassAd, significant: Set[str]) -> set[str]:
+    """The significant names, the requests and requirements, and every name that their expressions lead to."""
+    found = {*significant, *filter(_is_request, map(str.lower, ad))}
+    unvisited = list(found)
+    while unvisited:
+        if isinstance(value := ad.get(unvisited.pop()), Expr):
+            references = value.references()
+            new = (references.my | references.bare) - found
+            found |= new
+            unvisited += new
+    return found
+
+
+def _kind(ad: ClassAd) -> bytes:
+    """What a claim is good for: a submitter, group, set of limits and shape.
+
+    Disk is left to the slot's own Requirements, as it follows the size of each job's inputs.
+    """
+    shape = [
+        name for name in ad if name.lower().startswith("request") and name.lower() != "requestdisk"
+    ]
+    amounts = {name.lower(): ad.number(name, -1.0) for name in shape}
+    return pack((ad.project(ACCOUNTING), amounts))

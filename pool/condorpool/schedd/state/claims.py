@@ -1,0 +1,63 @@
+"""The workers that a schedd deals with, and its claims on them."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from condorpool.classad import Attrs, ClassAd
+from condorpool.schedd.state.jobs import Cluster, Job
+from condorpool.schedd.state.journal import Link
+from condorpool.wire.messages.files import Attempt
+
+
+@dataclass(eq=False, slots=True)
+class Worker:
+    """One incarnation of a worker."""
+
+    incarnation: str
+    name: str
+    heard: float
+    """When it last renewed its leases; or when this schedd started, if that is later."""
+    instance: str = ""
+    link: Link | None = None
+    last_serial: int = 0
+    """Of the latest link that it has greeted us on."""
+    welcomed_in: int = 0
+    """The batch of changes that carries its `Welcome`."""
+    missed: bool = False
+    """Whether its jobs' logs say that it is disconnected."""
+    shortest_lease: float = float("inf")
+    machine: ClassAd | None = None
+    claims: dict[str, "Claim"] = field(default_factory=dict)
+    attempts: dict[Attempt, "Claim"] = field(default_factory=dict)
+
+
+@dataclass(eq=False, slots=True)
+class Claim:
+    """`pending` ─▶ `slow` ─▶ `active`. It may skip the second, and end in any."""
+
+    id: str
+    worker: Worker
+    state: Literal["pending", "slow", "active"]
+    since: float
+    """When it was proposed or, once active, when its current job was sent."""
+    weight: float
+    accounting: Attrs
+    kind: bytes = b""
+    want: int = 0
+    slot_name: str = ""
+    slot: ClassAd | None = None
+    """None once it may take no further job."""
+    suits: dict[int, bool] = field(default_factory=dict)
+    """Whether the slot matches an autocluster, by id."""
+    job: Job | None = None
+    attempt: Attempt | None = None
+    lease: float = 0.0
+    shared: Cluster | None = None
+    """The cluster whose ad the worker has for this claim."""
+    stop: tuple[Literal["vacate", "hold", "remove"], bool] | None = None
+    """Why its job was asked to stop, and whether at once; repeated after a reconnection."""
+
+    @property
+    def running(self) -> Job | None:
+        """Its job, unless that was forced out of the queue."""
+        return self.job if self.job and self.job.run else None

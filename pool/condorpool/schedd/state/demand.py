@@ -1,0 +1,93 @@
+"""What the negotiator is told: which jobs wait, and which claims are held, as changes."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from condorpool.schedd.state.autoclusters import Autoclusters
+from condorpool.schedd.state.claims import Claim
+from condorpool.wire.messages.negotiator import Demand, EndedClaim, Grant, Want
+
+PART = 2000
+"""Wants, grants and endings in one message, each."""
+
+
+class DemandReport:
+    def __init__(self, schedd: str, autoclusters: Autoclusters) -> None:
+        self.covered: Counter[int] = Counter()
+        """For each autocluster, how many pending claims are about to serve it."""
+        self._schedd = schedd
+        self._autoclusters = autoclusters
+        self._told: set[int] = set()
+        self._grants: dict[str, Claim] = {}
+        self._ended: list[EndedClaim] = []
+        self._seen = self._seen_told = 0
+        self._whole = False
+
+    @property
+    def urgent(self) -> bool:
+        """Whether a match could depend on the news. Jobs that merely started can wait."""
+        news = self._whole or self._autoclusters.grew or self._grants or self._ended
+        return bool(news) or self._seen != self._seen_told
+
+    def wanted(self, autocluster: int) -> int:
+        found = self._autoclusters.by_id.get(autocluster)
+        return max(0, found.idle - self.covered[autocluster]) if found else 0
+
+    def cover(self, autocluster: int, change: int) -> None:
+        self.covered[autocluster] += change
+        if not self.covered[autocluster]:
+            del self.covered[autocluster]
+        self._autoclusters.changed.add(autocluster)
+
+    def saw(self, serial: int) -> None:
+        self._seen = serial
+
+    def claim_changed(self, claim: Claim) -> None:
+        self._grants[claim.id] = claim
+
+    def claim_ended(self, ending: EndedClaim) -> None:
+        self._grants.pop(ending.claim, None)
+        self._ended.append(ending)
+
+    def restart(self, claims: Iterable[Claim]) -> None:
+        """Begin again, for a negotiator that knows nothing."""
+        self._whole = True
+        self._seen = 0
+        self._told.clear()
+        self._ended.clear()
+        self._grants = {claim.id: claim for claim in claims}
+        self._autoclusters.changed = set(self._autoclusters.by_id)
+
+    def take(self) -> Iterator[Demand]:
+        if not (self.urgent or self._autoclusters.changed):
+            return
+        wants = [want for id in self._autoclusters.changed if (want := self._want(id))]
+        grants = [
+            Grant(claim.id, claim.state, claim.worker.name, claim.weight, claim.accounting)
+            for claim in self._grants.values()
+        ]
+        whole, ended = self._whole, self._ended
+        self._whole, self._autoclusters.grew, self._seen_told = False, False, self._seen
+        self._grants, self._ended, self._autoclusters.changed = {}, [], set()
+        longest = max(len(wants), len(grants), len(ended), 1)
+        for start in range(0, longest, PART):
+            part = slice(start, start + PART)
+            yield Demand(
+                self._schedd,
+                whole and not start,
+                self._seen,
+                wants[part],
+                grants[part],
+                ended[part],
+                more=part.stop < longest,
+            )
+
+    def _want(self, id: int) -> Want | None:
+        known = id in self._told
+        if not (idle := self.wanted(id)):
+            self._told.discard(id)
+            return Want(id, 0) if known else None
+        self._told.add(id)
+        autocluster = self._autoclusters.by_id[id]
+        ad = None if known else autocluster.ad.own()
+        return Want(id, idle, autocluster.priority, autocluster.first.cluster.queued, ad)

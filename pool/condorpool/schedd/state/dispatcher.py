@@ -1,0 +1,281 @@
+"""Turns proposals into claims, and keeps each claim supplied with jobs.
+
+No job is tied to a claim before the worker has granted it, so a worker that never answers holds
+nothing up. Once a start is sent, the job is that worker's until `presence` proves otherwise.
+"""
+
+from collections.abc import Callable
+from typing import Literal
+
+from condorpool.classad import Attrs, ClassAd, matches
+from condorpool.errors import Error
+from condorpool.job import HoldCode
+from condorpool.job.match import expand_match
+from condorpool.schedd.state.autoclusters import ACCOUNTING, Autocluster
+from condorpool.schedd.state.claims import Claim, Worker
+from condorpool.schedd.state.demand import DemandReport
+from condorpool.schedd.state.jobs import Job, Run
+from condorpool.schedd.state.lifecycle import Lifecycle, Why
+from condorpool.schedd.state.policy import Policy, Verdict
+from condorpool.schedd.state.queue import Queue
+from condorpool.wire.message import Message
+from condorpool.wire.messages.files import Attempt, File
+from condorpool.wire.messages.negotiator import EndedClaim, Proposal, Proposals, Recall
+from condorpool.wire.messages.worker import (
+    ClaimEnded,
+    ClaimGranted,
+    JobEnded,
+    ReleaseClaim,
+    RequestClaim,
+    ResultStored,
+    SharedJob,
+    StartJob,
+    StopJob,
+)
+
+SLOW_AFTER = 0.5
+GIVE_UP_AFTER = 8.0
+MIN_LEASE = 5.0
+_MAX_VERDICTS = 64
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        name: str,
+        queue: Queue,
+        policy: Policy,
+        read_parcel: Callable[[str], list[File]],
+        summon: Callable[[Proposal], object],
+    ) -> None:
+        """`summon` asks a proposed worker's broker to have it connect."""
+        self.queue = queue
+        self.lifecycle = Lifecycle(queue, policy, self._stop)
+        self.demand = DemandReport(name, queue.autoclusters)
+        self.workers: dict[str, Worker] = {}
+        self.claims: dict[str, Claim] = {}
+        self._unanswered: dict[Claim, None] = {}
+        self._preempted: dict[Claim, float] = {}
+        self._read_parcel = read_parcel
+        self._summon = summon
+        self._now = queue.clock.steady
+
+    def worker(self, incarnation: str, name: str) -> Worker:
+        if incarnation not in self.workers:
+            self.workers[incarnation] = Worker(incarnation, name, self._now())
+        return self.workers[incarnation]
+
+    def resume(self, job: Job) -> None:
+        """Take up an attempt that an earlier run of this schedd had sent."""
+        run = job.run
+        assert run is not None
+        worker = self.worker(run.incarnation, run.machine)
+        worker.instance = run.instance
+        accounting = job.ad.project(ACCOUNTING)
+        claim = Claim(run.claim, worker, "active", self._now(), run.weight, accounting)
+        self.claims[claim.id] = worker.claims[claim.id] = claim
+        self._attach(claim, job, run)
+
+    def send(self, worker: Worker, message: Message) -> None:
+        if worker.link:
+            self.queue.journal.send(worker.link, message)
+
+    # From the negotiator.
+
+    def propose(self, message: Proposals) -> None:
+        self.demand.saw(message.serial)
+        for proposal in message.proposals:
+            if proposal.claim in self.claims:
+                continue
+            autocluster = self.queue.autoclusters.by_id.get(proposal.want)
+            if autocluster and (proposal.spare or self.demand.wanted(proposal.want)):
+                self._take(proposal, autocluster)
+            else:
+                self.demand.claim_ended(EndedClaim(proposal.claim, "released"))
+
+    def recall(self, message: Recall) -> None:
+        for claim in filter(None, map(self.claims.get, message.claims)):
+            claim.slot = None
+            if claim.attempt is None:
+                self.release(claim, "released")
+            elif message.preempt_after is None:
+                self._preempted.pop(claim, None)
+            else:
+                self._preempted[claim] = message.preempt_after
+
+    def _take(self, proposal: Proposal, autocluster: Autocluster) -> None:
+        worker = self.worker(proposal.incarnation, proposal.machine)
+        claim = Claim(
+            proposal.claim,
+            worker,
+            "pending",
+            self._now(),
+            proposal.weight,
+            autocluster.ad.project(ACCOUNTING),
+            autocluster.kind,
+            autocluster.id,
+            proposal.slot,
+        )
+        summoned = any(other.state != "active" for other in worker.claims.values())
+        self.claims[claim.id] = worker.claims[claim.id] = claim
+        self._unanswered[claim] = None
+        self.demand.cover(claim.want, 1)
+        self.demand.claim_changed(claim)
+        if worker.link:
+            self.request(claim)
+        elif not summoned:
+            self._summon(proposal)
+
+    def request(self, claim: Claim) -> None:
+        if autocluster := self.queue.autoclusters.by_id.get(claim.want):
+            self.send(claim.worker, RequestClaim(claim.id, autocluster.ad.own(), claim.slot_name))
+        else:
+            self.end(claim, "released")
+
+    def unreachable(self, incarnation: str) -> None:
+        """The broker could not summon this worker."""
+        if (worker := self.workers.get(incarnation)) and not worker.link:
+            self.end_unused(worker)
+
+    # From workers.
+
+    def granted(self, worker: Worker, message: ClaimGranted) -> None:
+        if message.machine is not None:
+            worker.machine = ClassAd(message.machine)
+        claim = worker.claims.get(message.claim)
+        if claim is None:
+            self.send(worker, ReleaseClaim(message.claim))
+        elif claim.state != "active":
+            self._move(claim, "active")
+            claim.slot = ClassAd(message.slot, worker.machine)
+            claim.weight = claim.slot.number("SlotWeight", claim.weight)
+            claim.suits[claim.want] = True
+            self._supply(claim)
+
+    def declined(self, worker: Worker, message: ClaimEnded) -> None:
+        if claim := worker.claims.get(message.claim):
+            claim.slot = None
+            if claim.attempt is None:
+                self.release(claim, "released" if claim.state == "active" else "refused")
+
+    def ended(self, worker: Worker, result: JobEnded) -> None:
+        self.send(worker, ResultStored(result.attempt))
+        if (claim := worker.attempts.get(result.attempt)) is None:
+            return
+        if job := claim.running:
+            self.lifecycle.ended(job, result)
+        if result.outcome == "evicted":
+            claim.slot = None  # whatever the cause, it would likely strike the next job too
+        self.detach(claim)
+        self._supply(claim)
+
+    def tick(self) -> None:
+        now = self._now()
+        for claim in list(self._unanswered):
+            if now - claim.since < SLOW_AFTER:
+                break
+            if now - claim.since >= GIVE_UP_AFTER:
+                self.release(claim, "unreachable")
+            elif claim.state == "pending":
+                self._move(claim, "slow")
+        for claim, after in list(self._preempted.items()):
+            if now - claim.since >= after and (job := claim.running):
+                del self._preempted[claim]
+                self._stop(job, "vacate", False)
+
+    # The life of a claim.
+
+    def release(self, claim: Claim, why: Literal["released", "refused", "unreachable"]) -> None:
+        self.send(claim.worker, ReleaseClaim(claim.id))
+        self.end(claim, why)
+
+    def end(self, claim: Claim, why: Literal["released", "refused", "unreachable"]) -> None:
+        self._move(claim, "active")
+        del self.claims[claim.id], claim.worker.claims[claim.id]
+        self._preempted.pop(claim, None)
+        self.demand.claim_ended(EndedClaim(claim.id, why))
+
+    def end_unused(self, worker: Worker) -> None:
+        for claim in list(worker.claims.values()):
+            claim.slot = None
+            if claim.attempt is None:
+                self.end(claim, "unreachable")
+
+    def _move(self, claim: Claim, state: Literal["slow", "active"]) -> None:
+        if claim.state == "pending":
+            self.demand.cover(claim.want, -1)
+        if state == "active":
+            self._unanswered.pop(claim, None)
+        claim.state = state
+        self.demand.claim_changed(claim)
+
+    def _supply(self, claim: Claim) -> None:
+        if claim.slot is not None and (job := self._next_job(claim, claim.slot)):
+            try:
+                matched = _match_values(job, claim.slot)
+            except Error as error:
+                hold = Verdict("hold", str(error), HoldCode.JOB_POLICY_UNDEFINED)
+                self.lifecycle.enforce(job, hold)
+            else:
+                self._start(claim, claim.slot, job, matched)
+                return
+        self.release(claim, "released")
+
+    def _next_job(self, claim: Claim, slot: ClassAd) -> Job | None:
+        if len(claim.suits) > _MAX_VERDICTS:
+            claim.suits.clear()
+        autoclusters = self.queue.autoclusters
+        own = autoclusters.by_id.get(claim.want)
+        for autocluster in (*autoclusters.rivals(claim.kind), *([own] if own else [])):
+            if autocluster.id not in claim.suits:
+                claim.suits[autocluster.id] = matches(autocluster.ad, slot)
+            if claim.suits[autocluster.id]:
+                return autocluster.first
+        return None
+
+    def _start(self, claim: Claim, slot: ClassAd, job: Job, matched: Attrs) -> None:
+        worker, cluster, ad = claim.worker, job.cluster, job.ad
+        lease = ad.number("JobLeaseDuration") or self.lifecycle.policy.default_lease
+        run = Run(
+            ad.integer("NumShadowStarts") + 1,
+            claim.id,
+            claim.weight,
+            max(MIN_LEASE, lease),
+            worker.name,
+            worker.incarnation,
+            worker.instance,
+        )
+        self.lifecycle.dispatch(job, run, slot)
+        start = StartJob(claim.id, self._attach(claim, job, run), run.lease, job.own() | matched)
+        if claim.shared is not cluster:
+            claim.shared = cluster
+            start.shared = SharedJob(cluster.ad.own(), self._read_parcel(cluster.inputs))
+        if cluster.state.has_proc_inputs:
+            start.inputs = self._read_parcel(job.inputs)
+        if run.number > 1:
+            start.checkpoint = self._read_parcel(job.checkpoint)
+        self.send(worker, start)
+
+    def _attach(self, claim: Claim, job: Job, run: Run) -> Attempt:
+        claim.job, claim.lease, claim.since = job, run.lease, self._now()
+        claim.attempt = attempt = Attempt(*job.id, run.number)
+        claim.worker.attempts[attempt] = claim
+        claim.worker.shortest_lease = min(claim.worker.shortest_lease, run.lease)
+        return attempt
+
+    def detach(self, claim: Claim) -> None:
+        assert claim.attempt is not None
+        del claim.worker.attempts[claim.attempt]
+        claim.job = claim.attempt = claim.stop = None
+
+    def _stop(self, job: Job, why: Why, fast: bool) -> None:
+        if job.run and (claim := self.claims[job.run.claim]).attempt:
+            claim.stop = why, fast
+            self.send(claim.worker, StopJob(claim.attempt, why, fast))
+
+
+def _match_values(job: Job, slot: ClassAd) -> Attrs:
+    """The attributes that name the slot's with `$$()`, filled in."""
+    if job.cluster.mentions_slot or b"$$(" in job.packed():
+        return expand_match(job.ad.flat(), slot)
+    return {}

@@ -1,0 +1,205 @@
+"""Jobs and their clusters. A job is its cluster's ad plus a small difference."""
+
+from collections import Counter, deque
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import msgspec
+
+from condorpool.classad import Attrs, ClassAd
+from condorpool.job import JobId, Status
+from condorpool.wire.codec import pack, unpack
+from condorpool.wire.messages import attrs as wire
+from condorpool.wire.messages.files import Attempt
+
+DEFERRED = 0
+"""The status of a job that `max_idle` or `max_materialize` holds back. No query shows it."""
+SCHEDULER_UNIVERSE = 7
+
+TRANSITIONS: dict[int, set[int]] = {
+    DEFERRED: {Status.IDLE, Status.HELD, Status.REMOVED},
+    # An idle job completes if it was released while an attempt was still finishing.
+    Status.IDLE: {Status.RUNNING, Status.HELD, Status.REMOVED, Status.COMPLETED},
+    Status.RUNNING: {Status.IDLE, Status.HELD, Status.REMOVED, Status.COMPLETED},
+    # A DAG goes straight back to running, and a job held over its delivery to completed.
+    Status.HELD: {Status.IDLE, Status.RUNNING, Status.REMOVED, Status.COMPLETED},
+    Status.COMPLETED: {Status.HELD, Status.REMOVED},
+    Status.REMOVED: set(),
+}
+FINAL = (Status.COMPLETED, Status.REMOVED)
+
+SECRET = frozenset({"environment", "env"})
+"""What only a job's owner may read."""
+
+
+class Mailbox(NamedTuple):
+    owner: str
+    courier: str
+
+
+class Run(msgspec.Struct, frozen=True):
+    """An attempt that may be running. While a job has one, it starts nowhere else."""
+
+    number: int
+    claim: str
+    weight: float
+    lease: float
+    machine: str
+    incarnation: str
+    instance: str
+    started: bool = False
+
+
+class JobState(msgspec.Struct, omit_defaults=True):
+    """What is stored of a job besides its status and ad, once it has changed at all."""
+
+    run: Run | None = None
+    undelivered: str = ""
+
+
+class ClusterState(msgspec.Struct):
+    """What is stored of a cluster besides its ad."""
+
+    schedd: str
+    courier: str
+    submitted: int = 0
+    varying: set[str] = set()
+    """The attributes, in lower case, that some job was submitted with a value of its own for."""
+    has_proc_inputs: bool = False
+
+
+class Cluster:
+    def __init__(self, id: int, owner: str, ad: ClassAd, state: ClusterState) -> None:
+        self.id = id
+        self.owner = owner
+        self.ad = ad
+        self.state = state
+        self.queued = ad.integer("QDate")
+        self.is_dag = ad.integer("JobUniverse") == SCHEDULER_UNIVERSE
+        self.jobs: dict[int, Job] = {}
+        self.counts: Counter[int] = Counter()
+        self.deferred: deque[Job] = deque()
+
+    @cached_property
+    def mentions_slot(self) -> bool:
+        return b"$$(" in pack(self.ad.own())
+
+    @property
+    def mailbox(self) -> Mailbox:
+        return Mailbox(self.owner, self.state.courier)
+
+    @property
+    def inputs(self) -> str:
+        """The name of the parcel that holds the inputs that its jobs share."""
+        return f"inputs/{self.id}"
+
+    def add(self, job: "Job") -> None:
+        self.jobs[job.proc] = job
+        self.counts[job.status] += 1
+        if job.status == DEFERRED:
+            self.deferred.append(job)
+
+    def has_room(self) -> bool:
+        """Whether another deferred job may appear. As in HTCondor, held jobs count as idle."""
+        visible = len(self.jobs) - self.counts[DEFERRED]
+        waiting = self.counts[Status.IDLE] + self.counts[Status.HELD]
+        return waiting < max(1, self.ad.integer("JobMaterializeMaxIdle", waiting + 1)) and (
+            visible < max(1, self.ad.integer("JobMaterializeLimit", visible + 1))
+        )
+
+
+class Job:
+    """Its attributes stay packed until something changes them: a queue may hold millions."""
+
+    __slots__ = ("_ad", "changed", "cluster", "proc", "run", "status", "undelivered")
+
+    def __init__(self, cluster: Cluster, proc: int, status: int, packed: bytes) -> None:
+        self.cluster = cluster
+        self.proc = proc
+        self.status = status
+        self.run: Run | None = None
+        self.undelivered = ""
+        """The parcel of a finished job's outputs, until its courier has written them."""
+        self.changed = False
+        self._ad: ClassAd | bytes = packed
+
+    @property
+    def id(self) -> JobId:
+        return self.cluster.id, self.proc
+
+    def __str__(self) -> str:
+        return f"{self.cluster.id}.{self.proc}"
+
+    @property
+    def in_queue(self) -> bool:
+        return self.proc in self.cluster.jobs
+
+    @property
+    def is_open(self) -> bool:
+        """Whether its last event is still to come."""
+        return self.run is not None or self.status not in FINAL
+
+    @property
+    def attempt(self) -> Attempt | None:
+        return Attempt(*self.id, self.run.number) if self.run else None
+
+    @property
+    def inputs(self) -> str:
+        return f"inputs/{self}"
+
+    @property
+    def checkpoint(self) -> str:
+        return f"checkpoint/{self}"
+
+    def outputs(self, attempt: int) -> str:
+        return f"outputs/{self}/{attempt}"
+
+    def parcels(self) -> Iterator[str]:
+        """The names of the parcels that go when it leaves the queue."""
+        if self.cluster.state.has_proc_inputs:
+            yield self.inputs
+        if self.ad.integer("NumCkpts"):
+            yield self.checkpoint
+        if self.undelivered:
+            yield self.undelivered
+
+    def own(self) -> Attrs:
+        if isinstance(self._ad, ClassAd):
+            return self._ad.own()
+        attrs = unpack(self._ad, wire.Attrs)
+        attrs["ProcId"] = self.proc
+        attrs["JobStatus"] = int(self.status)
+        attrs["GlobalJobId"] = f"{self.cluster.state.schedd}#{self}#{self.cluster.queued}"
+        return attrs
+
+    def packed(self) -> bytes:
+        return self._ad if isinstance(self._ad, bytes) else pack(self._ad.own())
+
+    @property
+    def ad(self) -> ClassAd:
+        """For reading. Changes go through `Queue.update`."""
+        return self._ad if isinstance(self._ad, ClassAd) else ClassAd(self.own(), self.cluster.ad)
+
+    def set(self, attrs: Attrs) -> None:
+        self._ad = ad = self.ad
+        self.changed = True
+        for name, value in attrs.items():
+            ad[name] = value
+
+    def unset(self, *names: str) -> None:
+        """Remove attributes that the schedd itself had set."""
+        own = self.own()
+        for name in names:
+            own.pop(name, None)
+        self._ad = ClassAd(own, self.cluster.ad)
+
+
+def job_of_parcel(name: str) -> JobId:
+    """The job that a parcel of outputs came from."""
+    cluster, proc = name.split("/")[1].split(".")
+    return int(cluster), int(proc)
+
+
+def without_secrets(ad: ClassAd) -> ClassAd:
+    return ClassAd({name: value for name, value in ad.flat().items() if name.lower() not in SECRET})

@@ -1,0 +1,90 @@
+"""What the state machine wants done: writes to the queue file, and the messages that follow them.
+
+Changes are taken in batches. A batch is committed whole, and only then are its messages sent, so no
+peer ever hears of something that a crash could undo.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+from condorpool.schedd.state.jobs import Cluster, Job, Mailbox
+from condorpool.wire.message import Message
+from condorpool.wire.messages.delivery import Event
+from condorpool.wire.messages.files import File
+
+
+class Link(Protocol):
+    """A connection to a worker."""
+
+    serial: int
+    """Higher for one that was made later."""
+
+    def send(self, message: Message) -> None: ...
+
+    def close(self, reason: str) -> None: ...
+
+
+class Parcel(NamedTuple):
+    """A stored list of files. It keeps the blobs that it names in the spool."""
+
+    owner: str
+    files: list[File]
+
+
+class Letter(NamedTuple):
+    mailbox: Mailbox
+    event: Event
+    parcel: str = ""
+    """The name of the parcel whose files go with the event, for as long as that parcel exists."""
+
+
+class Changes:
+    def __init__(self, serial: int = 0) -> None:
+        self.serial = serial
+        self.reserved: list[tuple[int, str]] = []
+        self.saved: dict[Job, None] = {}
+        self.retired: list[Job] = []
+        self.closed: list[Cluster] = []
+        self.parcels: dict[str, Parcel | None] = {}
+        self.letters: list[Letter] = []
+        self.acknowledged: list[tuple[Mailbox, int]] = []
+        self.messages: list[tuple[Link, Message]] = []
+        self.followers: list[Callable[[], object]] = []
+        """To be called after the commit."""
+
+
+class Journal:
+    def __init__(self, wake: Callable[[], object]) -> None:
+        """`wake` is called when there is something to take."""
+        self._wake = wake
+        self._changes: Changes | None = None
+        self._taken = 0
+        self.released = 0
+        """The serial of the last batch whose messages were sent."""
+
+    @property
+    def changes(self) -> Changes:
+        """The open batch, to add to."""
+        if self._changes is None:
+            self._changes = Changes(self._taken + 1)
+            self._wake()
+        return self._changes
+
+    @property
+    def latest(self) -> int:
+        """The serial of the last batch that has anything in it."""
+        return self._changes.serial if self._changes else self._taken
+
+    def send(self, link: Link, message: Message) -> None:
+        self.changes.messages.append((link, message))
+
+    def take(self) -> Changes:
+        changes, self._changes = self.changes, None
+        self._taken = changes.serial
+        return changes
+
+    def release(self, changes: Changes) -> None:
+        """Call this once `changes` is on disk."""
+        self.released = changes.serial
+        for link, message in changes.messages:
+            link.send(message)

@@ -1,0 +1,113 @@
+"""What a job's own expressions, and the pool's, say should become of it."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from condorpool.classad import ClassAd, Expr, unparse
+from condorpool.config import Config
+from condorpool.job import HoldCode, Status
+from condorpool.schedd.state.jobs import Cluster
+
+Verb = Literal["hold", "release", "remove", "vacate"]
+_VERBS: tuple[Verb, ...] = ("hold", "release", "remove", "vacate")
+_APPLIES_TO: dict[Verb, tuple[Status, ...]] = {
+    "hold": (Status.IDLE, Status.RUNNING),
+    "release": (Status.HELD,),
+    "remove": (Status.IDLE, Status.RUNNING, Status.HELD, Status.COMPLETED),
+    "vacate": (Status.RUNNING,),
+}
+_PERIODIC = {verb: f"Periodic{verb.title()}" for verb in _VERBS}
+_MEMORY_SUBCODE = 102
+
+
+class Verdict(NamedTuple):
+    verb: Verb
+    reason: str
+    code: int = 0
+    subcode: int = 0
+
+
+class _SystemRule(NamedTuple):
+    knob: str
+    test: Expr
+    reason: Expr | None
+    subcode: Expr | None
+
+    def verdict(self, verb: Verb, ad: ClassAd) -> Verdict:
+        reason = self.reason.evaluate(ad) if self.reason else None
+        subcode = self.subcode.evaluate(ad) if self.subcode else None
+        return Verdict(
+            verb,
+            reason
+            if isinstance(reason, str) and reason
+            else _because(f"system macro {self.knob}", unparse(self.test, old=True)),
+            HoldCode.SYSTEM_POLICY,
+            subcode if type(subcode) is int else 0,
+        )
+
+
+class Policy:
+    def __init__(self, config: Config) -> None:
+        self._system = {verb: list(_system_rules(config, verb)) for verb in _VERBS}
+        self.default_lease = config.integer("JOB_DEFAULT_LEASE_DURATION")
+
+    def concerns(self, cluster: Cluster) -> bool:
+        """Whether `periodic` could have anything to say of a job as this cluster submitted it."""
+        return any(self._system.values()) or any(
+            cluster.ad.get(name) or name.lower() in cluster.state.varying
+            for name in _PERIODIC.values()
+        )
+
+    def periodic(self, ad: ClassAd, status: int) -> Verdict | None:
+        for verb in _VERBS:
+            if status not in _APPLIES_TO[verb]:
+                continue
+            if verb == "release" and ad.integer("HoldReasonCode") == HoldCode.USER_REQUEST:
+                continue  # what a person held, a person releases
+            if ad.holds(_PERIODIC[verb]):
+                return _job_verdict(verb, _PERIODIC[verb], ad)
+            for rule in self._system[verb]:
+                if rule.test.holds(ad):
+                    return rule.verdict(verb, ad)
+        return None
+
+    def on_exit(self, ad: ClassAd) -> Verdict | None:
+        """None if the job is done. To `vacate` is to run again."""
+        verdict = self.periodic(ad, Status.RUNNING)
+        if verdict and verdict.verb != "vacate":
+            return verdict
+        if ad.holds("OnExitHold"):
+            return _job_verdict("hold", "OnExitHold", ad)
+        if ad.evaluate("OnExitRemove") == 0:  # false, but not undefined
+            text = unparse(ad["OnExitRemove"], old=True)
+            return Verdict("vacate", _because("job attribute OnExitRemove", text, "FALSE"))
+        return None
+
+
+def more_memory(ad: ClassAd, hold_code: int, hold_subcode: int) -> int | None:
+    """What to request next for a job that outgrew its memory, if `retry_request_memory` says."""
+    steps = ad.evaluate("RetryRequestMemory")
+    if (hold_code, hold_subcode) != (HoldCode.OUT_OF_RESOURCES, _MEMORY_SUBCODE):
+        return None
+    had = ad.integer("RequestMemory", ad.integer("MemoryProvisioned"))
+    offers = steps if isinstance(steps, list) else [steps]
+    return next((int(mib) for mib in offers if isinstance(mib, int | float) and mib > had), None)
+
+
+def _system_rules(config: Config, verb: Verb) -> Iterator[_SystemRule]:
+    base = f"SYSTEM_PERIODIC_{verb.upper()}"
+    for knob in (*(f"{base}_{tag}" for tag in config.words(f"{base}_NAMES")), base):
+        if test := config.expr(knob):
+            reason, subcode = config.expr(f"{knob}_REASON"), config.expr(f"{knob}_SUBCODE")
+            yield _SystemRule(knob, test, reason, subcode)
+
+
+def _job_verdict(verb: Verb, name: str, ad: ClassAd) -> Verdict:
+    reason = ad.text(f"{name}Reason") or _because(
+        f"job attribute {name}", unparse(ad[name], old=True)
+    )
+    return Verdict(verb, reason, HoldCode.JOB_POLICY, ad.integer(f"{name}SubCode"))
+
+
+def _because(source: str, text: str, value: str = "TRUE") -> str:
+    return f"The {source} expression '{text}' evaluated to {value}"

@@ -1,0 +1,184 @@
+"""Which workers are there, and when a job that was sent to one may run elsewhere.
+
+Only on proof that it no longer runs: the worker says that it does not have it, or says goodbye; a
+successor on its disk has cleared up after it; Kubernetes has seen it die; or its lease has run out.
+A lost connection proves nothing.
+"""
+
+from condorpool.job import Status
+from condorpool.job.events import EventKind
+from condorpool.schedd.state.claims import Claim, Worker
+from condorpool.schedd.state.dispatcher import Dispatcher
+from condorpool.schedd.state.jobs import Job
+from condorpool.schedd.state.journal import Link
+from condorpool.wire.errors import ProtocolError
+from condorpool.wire.incarnation import incarnation
+from condorpool.wire.message import Message
+from condorpool.wire.messages.files import Attempt
+from condorpool.wire.messages.worker import (
+    ClaimEnded,
+    ClaimGranted,
+    Goodbye,
+    JobEnded,
+    JobStarted,
+    JobUsage,
+    Renew,
+    Renewed,
+    StopJob,
+    Welcome,
+    WorkerHello,
+)
+
+NOTICES = (WorkerHello, Renew, ClaimGranted, ClaimEnded, JobStarted, JobUsage, JobEnded, Goodbye)
+
+LEASE_MARGIN, CLOCK_DRIFT = 2.0, 1.01
+"""The schedd waits this much longer than the worker, in seconds and as a factor."""
+OWN_PAUSE = 5.0
+"""A gap between ticks longer than this means that the schedd itself was not running."""
+
+
+class Presence:
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self._queue = dispatcher.queue
+        self._now = self._queue.clock.steady
+        self._by_link: dict[Link, Worker] = {}
+        self._ticked = self._now()
+
+    def receive(self, link: Link, message: Message) -> None:
+        """Handle one of `NOTICES`."""
+        if isinstance(message, WorkerHello):
+            self._greet(link, message)
+            return
+        dispatcher, worker = self._dispatcher, self._worker_on(link)
+        match message:
+            case JobEnded():
+                dispatcher.ended(worker, message)
+            case JobStarted() if job := self.running(link, message.attempt):
+                dispatcher.lifecycle.started(job, message.time)
+            case JobUsage() if job := self.running(link, message.attempt):
+                dispatcher.lifecycle.measured(job, message.usage)
+            case ClaimGranted():
+                dispatcher.granted(worker, message)
+            case ClaimEnded():
+                dispatcher.declined(worker, message)
+            case Renew():
+                self._renew(worker, link, message)
+            case Goodbye():
+                self._bury(worker, "its worker shut down")
+
+    def running(self, link: Link, attempt: Attempt) -> Job | None:
+        """The job of this attempt, if the attempt is current and this link's."""
+        claim = self._worker_on(link).attempts.get(attempt)
+        return claim.running if claim else None
+
+    def link_to(self, job: Job) -> Link | None:
+        return self._dispatcher.workers[job.run.incarnation].link if job.run else None
+
+    def link_lost(self, link: Link) -> None:
+        if worker := self._by_link.get(link):
+            self._unlink(worker, "the connection was lost")
+            self._tell_logs(worker, missed=True)
+
+    def died(self, instances: list[str], reason: str) -> None:
+        dead = set(filter(None, instances))
+        for worker in list(self._dispatcher.workers.values()):
+            if worker.instance in dead:
+                self._bury(worker, reason)
+
+    def tick(self) -> None:
+        now = self._now()
+        paused, self._ticked = now - self._ticked > OWN_PAUSE, now
+        for worker in list(self._dispatcher.workers.values()):
+            if paused:
+                worker.heard = now  # its renewals, and perhaps its results, are still unread
+            elif _over(worker.shortest_lease, now - worker.heard):
+                self._expire(worker, now - worker.heard)
+            if not (worker.link or worker.claims):
+                del self._dispatcher.workers[worker.incarnation]
+
+    def _worker_on(self, link: Link) -> Worker:
+        if link not in self._by_link:
+            raise ProtocolError("a worker must say hello first")
+        return self._by_link[link]
+
+    def _greet(self, link: Link, hello: WorkerHello) -> None:
+        dispatcher = self._dispatcher
+        worker = dispatcher.worker(incarnation(hello.token), hello.name)
+        if link in self._by_link or link.serial <= worker.last_serial:
+            # Delayed on a link that the worker has since given up, it knows nothing of newer jobs.
+            raise ProtocolError("this hello is out of date")
+        if worker.link:
+            self._unlink(worker, "replaced by a newer connection")
+        self._by_link[link], worker.link, worker.last_serial = worker, link, link.serial
+        worker.heard, worker.instance = self._now(), hello.instance
+        for token in hello.cleared:
+            predecessor = dispatcher.workers.get(incarnation(token))
+            if predecessor and predecessor is not worker:
+                self._bury(predecessor, "its worker restarted")
+        for attempt in sorted(worker.attempts.keys() - set(hello.attempts)):
+            self._lose(worker.attempts[attempt], "its worker no longer has it")
+        dispatcher.send(worker, Welcome([a for a in hello.attempts if a not in worker.attempts]))
+        worker.welcomed_in = self._queue.journal.latest
+        self._tell_logs(worker, missed=False)
+        for claim in list(worker.claims.values()):
+            self._catch_up(claim)
+
+    def _catch_up(self, claim: Claim) -> None:
+        if claim.attempt is None:
+            self._dispatcher.request(claim)
+        elif claim.stop:
+            self._dispatcher.send(claim.worker, StopJob(claim.attempt, *claim.stop))
+        elif claim.job and claim.job.status != Status.RUNNING:  # asked for before a restart
+            removed = claim.job.status == Status.REMOVED
+            self._dispatcher.send(
+                claim.worker, StopJob(claim.attempt, "remove" if removed else "hold")
+            )
+
+    def _renew(self, worker: Worker, link: Link, message: Renew) -> None:
+        worker.heard = self._now()
+        # Leases need no disk, so a full one stops no job. But the worker must not be given
+        # more time before it has heard which of its attempts are stale.
+        if self._queue.journal.released >= worker.welcomed_in:
+            link.send(Renewed(message.sent))
+        else:
+            self._dispatcher.send(worker, Renewed(message.sent))
+
+    def _expire(self, worker: Worker, silence: float) -> None:
+        if expired := [claim for claim in worker.attempts.values() if _over(claim.lease, silence)]:
+            self._unlink(worker, "its leases ran out")
+        for claim in expired:
+            self._lose(claim, f"its worker was silent for the whole lease of {claim.lease:g} s")
+        leases = (claim.lease for claim in worker.attempts.values())
+        worker.shortest_lease = min(leases, default=float("inf"))
+
+    def _bury(self, worker: Worker, reason: str) -> None:
+        self._unlink(worker, reason)
+        for claim in list(worker.attempts.values()):
+            self._lose(claim, reason)
+
+    def _lose(self, claim: Claim, reason: str) -> None:
+        if job := claim.running:
+            self._dispatcher.lifecycle.lost(job, reason)
+        self._dispatcher.detach(claim)
+        self._dispatcher.end(claim, "released")
+
+    def _unlink(self, worker: Worker, reason: str) -> None:
+        if worker.link:
+            del self._by_link[worker.link]
+            worker.link.close(reason)
+        worker.link = worker.machine = None
+        self._dispatcher.end_unused(worker)
+
+    def _tell_logs(self, worker: Worker, missed: bool) -> None:
+        if worker.missed != missed:
+            worker.missed = missed
+            for claim in worker.attempts.values():
+                if (job := claim.running) and job.run and job.run.started:
+                    self._queue.post(
+                        job, EventKind.DISCONNECTED if missed else EventKind.RECONNECTED
+                    )
+
+
+def _over(lease: float, silence: float) -> bool:
+    return silence > lease * CLOCK_DRIFT + LEASE_MARGIN

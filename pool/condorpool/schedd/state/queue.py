@@ -1,0 +1,164 @@
+"""The jobs in the queue, and the one way in which they change.
+
+`update` keeps the counts, the autoclusters and the journal in step with each job, and holds it to
+the table of transitions.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from condorpool.classad import Attrs, ClassAd
+from condorpool.job import JobId, Status
+from condorpool.job.events import DELIVERY, DETAILS, ROUTING, EventKind
+from condorpool.schedd.state.autoclusters import Autoclusters
+from condorpool.schedd.state.clock import Clock
+from condorpool.schedd.state.jobs import DEFERRED, TRANSITIONS, Cluster, Job, Mailbox, Run
+from condorpool.schedd.state.journal import Journal, Letter, Parcel
+from condorpool.wire.messages.delivery import Event
+from condorpool.wire.messages.files import File
+from condorpool.wire.messages.queue import WHOLE_CLUSTER, Selection
+
+
+class Queue:
+    def __init__(self, journal: Journal, clock: Clock) -> None:
+        self.journal = journal
+        self.clock = clock
+        self.clusters: dict[int, Cluster] = {}
+        self.autoclusters = Autoclusters()
+        self.counts: defaultdict[str, Counter[int]] = defaultdict(Counter)
+        """For each owner, how many jobs have each status."""
+        self.outstanding: Counter[Mailbox] = Counter()
+
+    @property
+    def now(self) -> int:
+        return int(self.clock.wall())
+
+    def totals(self) -> Counter[int]:
+        return sum(self.counts.values(), Counter())
+
+    def find(self, id: JobId) -> Job | None:
+        cluster = self.clusters.get(id[0])
+        return cluster.jobs.get(id[1]) if cluster else None
+
+    def named(self, selection: Selection, asker: str) -> Iterator[tuple[Cluster, list[int] | None]]:
+        """The clusters that a selection names, by id, each with the jobs named if not all are."""
+        procs: defaultdict[int, set[int]] = defaultdict(set)
+        for cluster_id, proc in selection.jobs:
+            procs[cluster_id].add(proc)
+        everything = not selection.jobs and not selection.owners
+        for cluster_id in sorted(self.clusters if everything or selection.owners else procs):
+            cluster = self.clusters.get(cluster_id)
+            if cluster is None or (selection.mine and cluster.owner != asker):
+                continue
+            wanted = procs.get(cluster_id, set())
+            if everything or cluster.owner in selection.owners or WHOLE_CLUSTER in wanted:
+                yield cluster, None
+            elif wanted:
+                yield cluster, sorted(wanted)
+
+    def candidates(self, selection: Selection, asker: str) -> Iterator[Job]:
+        """The jobs that a selection names, before its constraint. They may change meanwhile."""
+        for cluster, procs in self.named(selection, asker):
+            yield from jobs_of(cluster, procs)
+
+    def add(self, cluster: Cluster) -> None:
+        """Take in a cluster that is on disk already."""
+        self.clusters[cluster.id] = cluster
+        self.counts[cluster.owner].update(cluster.counts)
+        finished = cluster.counts[Status.COMPLETED] + cluster.counts[Status.REMOVED]
+        open_jobs = sum(job.is_open for job in cluster.jobs.values()) if finished else None
+        self.outstanding[cluster.mailbox] += len(cluster.jobs) if open_jobs is None else open_jobs
+        self.autoclusters.backlog += cluster.jobs.values()
+        self._materialize(cluster)
+
+    def update(self, job: Job, attrs: Attrs, status: Status | None = None) -> None:
+        was_open, old = job.is_open, job.status
+        job.set(attrs)
+        if status is not None and status != old:
+            assert status in TRANSITIONS[old], f"job {job} cannot go from {old} to {status}"
+            job.status = status
+            job.set(
+                {
+                    "JobStatus": int(status),
+                    "LastJobStatus": int(old),
+                    "EnteredCurrentStatus": self.now,
+                }
+            )
+            self._count(job, old, -1)
+            self._count(job, status, 1)
+        self._changed(job, was_open)
+        if old not in (DEFERRED, job.status):
+            self._materialize(job.cluster)
+
+    def set_run(self, job: Job, run: Run | None) -> None:
+        was_open, job.run = job.is_open, run
+        self._changed(job, was_open)
+
+    def post(self, job: Job, kind: EventKind, parcel: str = "") -> None:
+        """Tell the job's courier what has happened, with the files of `parcel`."""
+        if job.cluster.mailbox.courier:
+            names = (*ROUTING, *DETAILS[kind], *(DELIVERY if parcel else ()))
+            event = Event(kind, job.id, self.clock.wall(), values_of(job.ad, names))
+            self.journal.changes.letters.append(Letter(job.cluster.mailbox, event, parcel))
+
+    def put_parcel(self, name: str, owner: str, files: list[File]) -> None:
+        self.journal.changes.parcels[name] = Parcel(owner, files)
+
+    def drop_parcel(self, name: str) -> None:
+        self.journal.changes.parcels[name] = None
+
+    def settle(self, job: Job) -> None:
+        """Let a job leave if it is over, its outputs are delivered, and it does not ask to stay."""
+        if not (job.is_open or job.undelivered or job.ad.holds("LeaveJobInQueue")):
+            self.retire(job)
+
+    def retire(self, job: Job) -> None:
+        """Move a finished job to the history."""
+        cluster, changes = job.cluster, self.journal.changes
+        del cluster.jobs[job.proc]
+        self._count(job, job.status, -1)
+        changes.saved.pop(job, None)
+        changes.retired.append(job)
+        for name in job.parcels():
+            self.drop_parcel(name)
+        if cluster.jobs:
+            self._materialize(cluster)
+        else:
+            del self.clusters[cluster.id]
+            self.autoclusters.forget(cluster)
+            self.drop_parcel(cluster.inputs)
+            changes.closed.append(cluster)
+
+    def _count(self, job: Job, status: int, change: int) -> None:
+        job.cluster.counts[status] += change
+        self.counts[job.cluster.owner][status] += change
+
+    def _changed(self, job: Job, was_open: bool) -> None:
+        mailbox = job.cluster.mailbox
+        self.outstanding[mailbox] += job.is_open - was_open
+        if not self.outstanding[mailbox]:
+            del self.outstanding[mailbox]
+        self.journal.changes.saved[job] = None
+        # A job that has had its turn does not go to the back of the line.
+        self.autoclusters.sort(job, first=job.status == Status.IDLE and "JobStartDate" in job.ad)
+
+    def _materialize(self, cluster: Cluster) -> None:
+        while cluster.deferred and cluster.has_room():
+            if (job := cluster.deferred.popleft()).status == DEFERRED:
+                self.update(job, {}, Status.IDLE)
+
+
+def jobs_of(cluster: Cluster, procs: list[int] | None) -> Iterator[Job]:
+    for proc in list(cluster.jobs) if procs is None else procs:
+        if job := cluster.jobs.get(proc):
+            yield job
+
+
+def values_of(ad: ClassAd, names: tuple[str, ...]) -> Attrs:
+    """Those of these attributes that have a plain value."""
+    values: Attrs = {}
+    for name in names:
+        value = ad.evaluate(name)
+        if value is not None and isinstance(value, str | int | float):
+            values[name] = value
+    return values

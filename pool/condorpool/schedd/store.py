@@ -1,0 +1,146 @@
+"""Reads the queue file. It has a connection of its own, and so sees only what is committed."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from condorpool.classad import ClassAd
+from condorpool.schedd.state.jobs import Cluster, ClusterState, Job, JobState, Mailbox
+from condorpool.wire.codec import unpack
+from condorpool.wire.messages.attrs import Attrs
+from condorpool.wire.messages.files import File
+from condorpool.wire.messages.queue import WHOLE_CLUSTER, Selection
+
+_PAGE = 500
+
+
+class StoredLetter(NamedTuple):
+    serial: int
+    parcel: str
+    event: bytes
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self._db = sqlite3.connect(path, isolation_level=None)
+        meta = dict(self._db.execute("SELECT key, value FROM meta"))
+        self.uuid: str = meta["uuid"]
+        self.next_cluster: int = meta["next_cluster"]
+        self._cluster_ad = lru_cache(256)(self._read_cluster_ad)
+
+    def close(self) -> None:
+        self._db.close()
+
+    def reservations(self) -> dict[int, str]:
+        return dict(self._db.execute("SELECT cluster, owner FROM reservations"))
+
+    def clusters(self) -> Iterator[tuple[Cluster, list[Job]]]:
+        """Each cluster in the queue, and those of its jobs that have a run."""
+        query = "SELECT id, owner, state, ad FROM clusters WHERE open ORDER BY id"
+        for id, owner, state, ad in self._db.execute(query).fetchall():
+            cluster = Cluster(id, owner, ClassAd(unpack(ad, Attrs)), unpack(state, ClusterState))
+            yield cluster, self._load_jobs(cluster)
+
+    def _load_jobs(self, cluster: Cluster) -> list[Job]:
+        running = []
+        query = "SELECT proc, status, state, ad FROM jobs WHERE cluster = ? ORDER BY proc"
+        for proc, status, state, ad in self._db.execute(query, (cluster.id,)):
+            cluster.add(job := Job(cluster, proc, status, ad))
+            if state is not None:
+                stored = unpack(state, JobState)
+                job.run, job.undelivered, job.changed = stored.run, stored.undelivered, True
+                if job.run:
+                    running.append(job)
+        return running
+
+    def owner_of(self, cluster: int) -> str | None:
+        row = self._db.execute("SELECT owner FROM clusters WHERE id = ?", (cluster,)).fetchone()
+        return row[0] if row else None
+
+    def parcel(self, name: str) -> list[File]:
+        row = self._db.execute("SELECT files FROM parcels WHERE name = ?", (name,)).fetchone()
+        return unpack(row[0], list[File]) if row else []
+
+    def blobs_of(self, parcels: Iterable[str]) -> set[str]:
+        query = "SELECT blob FROM holds WHERE parcel IN (SELECT value FROM json_each(?))"
+        return {blob for (blob,) in self._db.execute(query, (json.dumps(list(parcels)),))}
+
+    def is_held(self, blob: str) -> bool:
+        query = "SELECT 1 FROM holds WHERE blob = ? LIMIT 1"
+        return bool(self._db.execute(query, (blob,)).fetchone())
+
+    def letters(self, mailbox: Mailbox, limit: int) -> list[StoredLetter]:
+        query = (
+            "SELECT serial, parcel, event FROM letters WHERE owner = ? AND courier = ? "
+            "ORDER BY serial LIMIT ?"
+        )
+        return list(map(StoredLetter._make, self._db.execute(query, (*mailbox, limit))))
+
+    def parcels_until(self, mailbox: Mailbox, cursor: int) -> list[str]:
+        query = (
+            "SELECT parcel FROM letters WHERE owner = ? AND courier = ? AND serial <= ? "
+            "AND parcel != ''"
+        )
+        return [parcel for (parcel,) in self._db.execute(query, (*mailbox, cursor))]
+
+    def history(
+        self, selection: Selection, asker: str, forwards: bool
+    ) -> Iterator[tuple[str, ClassAd]]:
+        """The owner and ad of each job that the selection names. No cursor is open at a yield."""
+        for serials in self._history_pages(selection, asker, forwards):
+            query = (
+                "SELECT owner, cluster, ad FROM history WHERE serial IN "
+                f"(SELECT value FROM json_each(?)) ORDER BY serial {'' if forwards else 'DESC'}"
+            )
+            rows = self._db.execute(query, (json.dumps(serials),)).fetchall()
+            ads = [(owner, ad, self._cluster_ad(cluster)) for owner, cluster, ad in rows]
+            for owner, ad, parent in ads:
+                if owner == asker or not selection.mine:
+                    yield owner, ClassAd(unpack(ad, Attrs), parent)
+
+    def _history_pages(
+        self, selection: Selection, asker: str, forwards: bool
+    ) -> Iterator[list[int]]:
+        owners = selection.owners or ([asker] if selection.mine and not selection.jobs else [])
+        if selection.jobs or len(owners) > 1:
+            serials = sorted(self._named_serials(selection), reverse=not forwards)
+            for start in range(0, len(serials), _PAGE):
+                yield serials[start : start + _PAGE]
+            return
+        last, beyond, order = (0, ">", "") if forwards else (2**62, "<", "DESC")
+        query = (
+            f"SELECT serial FROM history WHERE serial {beyond} ? {'AND owner = ?' * len(owners)} "
+            f"ORDER BY serial {order} LIMIT {_PAGE}"
+        )
+        while page := [serial for (serial,) in self._db.execute(query, (last, *owners))]:
+            yield page
+            last = page[-1]
+
+    def _named_serials(self, selection: Selection) -> set[int]:
+        tests: list[tuple[str, tuple[object, ...]]] = [
+            ("cluster = ?", (cluster,))
+            if proc == WHOLE_CLUSTER
+            else ("cluster = ? AND proc = ?", (cluster, proc))
+            for cluster, proc in selection.jobs
+        ]
+        tests += [("owner = ?", (owner,)) for owner in selection.owners]
+        return {
+            serial
+            for test, values in tests
+            for (serial,) in self._db.execute(f"SELECT serial FROM history WHERE {test}", values)
+        }
+
+    def excess_history(self, keep: int, limit: int) -> list[tuple[int, int]]:
+        """The serial and cluster of some of the oldest jobs beyond the last `keep`."""
+        query = (
+            "SELECT serial, cluster FROM history "
+            "WHERE serial <= (SELECT max(serial) FROM history) - ? ORDER BY serial LIMIT ?"
+        )
+        return self._db.execute(query, (keep, limit)).fetchall()
+
+    def _read_cluster_ad(self, id: int) -> ClassAd:
+        (ad,) = self._db.execute("SELECT ad FROM clusters WHERE id = ?", (id,)).fetchone()
+        return ClassAd(unpack(ad, Attrs))
