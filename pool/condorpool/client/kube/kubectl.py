@@ -16,6 +16,10 @@ class KubectlError(Error):
     """kubectl failed. The text is its own."""
 
 
+class Forbidden(KubectlError):
+    """RBAC does not let this user do that."""
+
+
 class Kubectl(msgspec.Struct, frozen=True):
     """kubectl, pointed at one cluster and namespace."""
 
@@ -50,8 +54,9 @@ class Kubectl(msgspec.Struct, frozen=True):
         except subprocess.TimeoutExpired:
             raise KubectlError(f"the cluster did not answer kubectl in {TIMEOUT:g} s") from None
         complaint = done.stderr.decode(errors="replace")
-        if done.returncode and not (partial and "(Forbidden)" in complaint):
-            raise KubectlError(last_words(complaint))
+        forbidden = "is forbidden" in complaint
+        if done.returncode and not (partial and forbidden):
+            raise (Forbidden if forbidden else KubectlError)(last_words(complaint))
         return done.stdout
 
     def get(self, model: type[T], *arguments: str, partial: bool = False) -> list[T]:

@@ -1,0 +1,77 @@
+"""The doctor's checks of a running pool, in a cluster or local: its daemons, and a probe job."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from condorpool.client.kube.diagnosis import Fault
+from condorpool.client.links import COLLECTOR, NEGOTIATOR
+from condorpool.client.pool import PartialAnswer, Pool
+from condorpool.client.submission import Submission
+from condorpool.job import Status
+from condorpool.wire.errors import Unreachable
+
+GREETING = "hello from the doctor\n"
+
+
+def daemon_faults(pool: Pool) -> Iterator[Fault]:
+    peer = COLLECTOR
+    try:
+        list(pool.ads("Collector", attributes=["Name"]))
+        for peer in (NEGOTIATOR, *pool.schedds):
+            pool.links.connect(peer, patience=0).close()
+    except (PartialAnswer, Unreachable) as error:
+        yield Fault(str(error), f"see the log of {peer}, and restart it if it hangs", passing=True)
+
+
+def probe_faults(pool: Pool, patience: float) -> Iterator[Fault]:
+    """Send a file to a small job, and have it sent back."""
+    with tempfile.TemporaryDirectory(prefix="condorpool-doctor-") as name:
+        folder = Path(name)
+        (folder / "in").write_text(GREETING)
+        probe = pool.submit(
+            {
+                "executable": "/bin/cat",
+                "transfer_executable": "false",
+                "should_transfer_files": "YES",
+                "initialdir": name,
+                "input": "in",
+                "output": "out",
+                "request_memory": "32MB",
+                "request_disk": "1MB",
+                "batch_name": "doctor",
+            }
+        )
+        try:
+            fault = _await(pool, probe, patience)
+        finally:
+            pool.remove(probe, reason="the doctor's probe is over")
+        if fault:
+            yield fault
+        elif not (folder / "out").exists() or (folder / "out").read_text() != GREETING:
+            yield Fault(
+                "the probe job ended without its output",
+                f"see how it ended: condor_history -l {probe.clusters[0]}",
+            )
+
+
+def _await(pool: Pool, probe: Submission, patience: float) -> Fault | None:
+    try:
+        if not any(counts[Status.HELD] for counts in probe.progress(patience)):
+            return None
+    except TimeoutError:
+        pass
+    for job in pool.jobs(probe):
+        status = Status(job.integer("JobStatus"))
+        if status is Status.HELD:
+            return Fault(f"the probe job is held: {job.text('HoldReason')}", "correct that cause")
+        if status is Status.IDLE:
+            return Fault(
+                f"the probe job did not start in {patience:g} s",
+                "add workers, or let their START accept a small job",
+            )
+        return Fault(
+            f"the probe job started, but its output was not here in {patience:g} s",
+            f"see the log of {job.text('RemoteHost') or 'the courier'}",
+        )
+    return None

@@ -1,0 +1,160 @@
+"""What Kubernetes' objects say is wrong with a pool, and the remedy. Nothing here does I/O."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from condorpool.client.kube.objects import (
+    Claim,
+    ContainerStatus,
+    Event,
+    Object,
+    Pod,
+    Pool,
+    Workload,
+)
+
+_PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"}
+_STARTING = {"ContainerCreating", "PodInitializing"}
+
+
+class Fault(NamedTuple):
+    what: str
+    remedy: str
+    passing: bool = False
+    """Whether this is also how a healthy pool looks while it starts."""
+
+
+def watches(operator: Workload, namespace: str) -> bool:
+    variables = {one.name: one.value for one in operator.spec.template.spec.containers[0].env}
+    watched = variables.get("CONDORPOOL_NAMESPACES")
+    return not watched or namespace in watched.split(",")
+
+
+def operator_faults(pool: Pool, operators: list[Workload], pods: list[Pod]) -> Iterator[Fault]:
+    """`operators` are those that watch the pool's namespace, and `pods` are theirs."""
+    if not operators:
+        yield Fault(
+            f"no operator watches namespace {pool.metadata.namespace}",
+            "install the Helm chart, or add the namespace to its value watchNamespaces",
+        )
+    elif not any(operator.status.ready_replicas for operator in operators):
+        name, namespace = operators[0].metadata.name, operators[0].metadata.namespace
+        if not operators[0].spec.replicas:
+            yield Fault(
+                f"the operator is stopped: Deployment {namespace}/{name} has 0 replicas",
+                f"kubectl -n {namespace} scale deployment/{name} --replicas=1",
+            )
+        yield from pod_faults(pods, [])
+        yield Fault(
+            f"the operator is not running: Deployment {namespace}/{name} has no ready pod",
+            f"kubectl -n {namespace} describe deployment/{name}",
+            passing=True,
+        )
+
+
+def spec_faults(pool: Pool) -> Iterator[Fault]:
+    name, namespace = pool.metadata.name, pool.metadata.namespace
+    if pool.status.observed_generation < pool.metadata.generation:
+        yield Fault(
+            "the operator has not acted on the pool's latest spec, and may be stopped",
+            "see its log: kubectl logs -n NAMESPACE -l app.kubernetes.io/name=condorpool-operator",
+            passing=True,
+        )
+    if invalid := pool.status.failed("Valid"):
+        yield Fault(
+            f"the spec was refused: {invalid.message}",
+            f"correct it: kubectl -n {namespace} edit condorpool/{name}",
+        )
+    if (refused := pool.status.failed("Reconciled")) and not pool.spec.paused:
+        yield Fault(
+            f"the operator cannot apply the spec: {refused.message}",
+            "correct what is named there: the spec, a quota, or the operator's rights",
+            passing=True,
+        )
+
+
+def volume_faults(claims: list[Claim], events: list[Event]) -> Iterator[Fault]:
+    for claim in claims:
+        if claim.status.phase == "Bound":
+            continue
+        event = _latest(events, claim)
+        if event and event.reason == "WaitForFirstConsumer":
+            continue  # its pod says why
+        name, storage_class = claim.metadata.name, claim.spec.storage_class_name
+        remedy = (
+            f"create the StorageClass {storage_class}, or a volume of that class"
+            if storage_class
+            else "give the cluster a default StorageClass"
+        )
+        yield Fault(
+            f"the volume claim {name} is not bound" + (f": {event.message}" if event else ""),
+            f"{remedy}; or delete the pool and this claim, and set storageClassName in the spec",
+            passing=not event or event.type != "Warning",
+        )
+
+
+def set_faults(pool: Pool, sets: list[Workload], events: list[Event]) -> Iterator[Fault]:
+    if not sets and pool.spec.paused:
+        yield Fault("the pool is paused, so nothing of it is made", "set spec.paused to false")
+    for one in sets:
+        event = _latest(events, one)
+        if one.status.replicas < one.spec.replicas and event and event.type == "Warning":
+            yield Fault(
+                f"StatefulSet {one.metadata.name} cannot make its pods: {event.message}",
+                "raise the namespace's quota, or correct resources or podTemplate in the spec",
+            )
+
+
+def pod_faults(pods: list[Pod], events: list[Event]) -> Iterator[Fault]:
+    for pod in pods:
+        if pod.metadata.deletion_timestamp:
+            continue
+        name = pod.metadata.name
+        if unscheduled := pod.status.failed("PodScheduled"):
+            yield Fault(
+                f"pod {name} fits on no node: {unscheduled.message}",
+                "add a node, or lower the requests or loosen the podTemplate in the spec",
+                passing="PersistentVolumeClaims" in unscheduled.message,
+            )
+        for container in pod.status.init_container_statuses + pod.status.container_statuses:
+            if fault := _container_fault(pod, container):
+                yield fault
+        if pod.status.phase == "Pending":
+            event = _latest(events, pod)
+            yield Fault(
+                f"pod {name} has not started" + (f": {event.message}" if event else ""),
+                f"kubectl -n {pod.metadata.namespace} describe pod/{name}",
+                passing=True,
+            )
+
+
+def _container_fault(pod: Pod, container: ContainerStatus) -> Fault | None:
+    name, waiting = pod.metadata.name, container.state.waiting
+    if waiting and waiting.reason in _PULL_FAILURES:
+        return Fault(
+            f"pod {name} cannot pull the image {container.image}: {waiting.message}",
+            "correct the image in the spec or the chart's values, publish it with `make push`, "
+            "or add imagePullSecrets",
+        )
+    ended = container.state.terminated or (container.last_state.terminated if waiting else None)
+    if ended and ended.reason == "OOMKilled":
+        return Fault(f"pod {name} runs out of memory", "raise its memory limit")
+    if ended and ended.exit_code:
+        last_words = ended.message.strip().splitlines()[-1:]
+        return Fault(
+            ": ".join([f"pod {name} ends with status {ended.exit_code}", *last_words]),
+            f"kubectl -n {pod.metadata.namespace} logs {name} --previous",
+        )
+    if waiting and waiting.reason not in _STARTING:
+        return Fault(
+            f"pod {name} cannot start: {waiting.message or waiting.reason}",
+            f"kubectl -n {pod.metadata.namespace} describe pod/{name}",
+        )
+    return None
+
+
+def _latest(events: list[Event], subject: Object) -> Event | None:
+    """`events` are in order of time."""
+    return next(
+        (e for e in reversed(events) if e.involved_object.uid == subject.metadata.uid), None
+    )
