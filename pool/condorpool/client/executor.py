@@ -15,12 +15,13 @@ import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import cloudpickle
 
-from condorpool.client import call as call_program
+from condorpool.client import run_call
 from condorpool.client.pool import Pool, connect
 from condorpool.client.profile import NoPool
 from condorpool.client.vigil import Vigil
@@ -191,28 +192,29 @@ class _Jobs:
         submission = self._pool.submit(self._description(), items=items)
         for job, call in zip(submission.jobs, calls, strict=True):
             self._calls[job] = call._replace(pickled=b"")
-            self._watch(call.future, job)
+            call.future.add_done_callback(partial(self._note_if_cancelled, job))
             os.unlink(self._path(f"{call.name}.call"))
 
-    def _watch(self, future: Future[Any], job: JobId) -> None:
-        future.add_done_callback(lambda _: future.cancelled() and self._cancelled.append(job))
+    def _note_if_cancelled(self, job: JobId, future: Future[Any]) -> None:
+        if future.cancelled():
+            self._cancelled.append(job)
 
     def _description(self) -> dict[str, str]:
-        inputs = [call_program.__file__, self._path("$(call).call")]
-        script = f'exec {self._python} call.py "$@"'.replace("$", "$(DOLLAR)")
+        inputs = [run_call.__file__, self._path("$(call).call")]
+        script = f'exec {self._python} run_call.py "$@"'.replace("$", "$(DOLLAR)")
         return {
             "batch_name": "executor",
             "error": self._path("$(call).err"),
             **self._commands,
             "executable": "/bin/sh",
             "transfer_executable": "false",
-            "arguments": quote_arguments(["-c", script, "sh", "$(call).call", "result"]),
+            "arguments": quote_arguments(["-c", script, "sh", "$(call).call", "$(call).result"]),
             "should_transfer_files": "YES",
             "transfer_input_files": ",".join(
                 filter(None, [self._commands.get("transfer_input_files"), *inputs])
             ),
-            "transfer_output_files": "result",
-            "transfer_output_remaps": f'"result = {self._path("$(call).result")}"',
+            "transfer_output_files": "$(call).result",
+            "transfer_output_remaps": f'"$(call).result = {self._path("$(call).result")}"',
             "log": self._path("log"),
         }
 

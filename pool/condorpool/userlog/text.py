@@ -12,7 +12,8 @@ from condorpool.job.events import EventKind
 from condorpool.userlog import END
 from condorpool.wire.messages.delivery import Event
 
-MAX_LINE = 8000
+MAX_LINE = 2000
+"""In characters. HTCondor cuts a line at 8,191 bytes, even within a character."""
 _SPACE_FOR_CONTROL = dict.fromkeys([*range(32), 0x7F, 0x85, 0x2028, 0x2029], " ")
 _RESOURCES = (
     ("Cpus", "CpusUsage", "RequestCpus", "CpusProvisioned"),

@@ -1,4 +1,4 @@
-"""The program of an `Executor`'s job: `python call.py CALL RESULT`.
+"""The program of an `Executor`'s job: `python run_call.py CALL RESULT`.
 
 It travels with the job, and needs only cloudpickle. CALL holds a header and then the call; RESULT
 gets a traceback, empty on success, and then the value or the exception. Each first part is plain

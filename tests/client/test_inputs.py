@@ -1,0 +1,96 @@
+"""Which files a submission takes along, and under what names."""
+
+import hashlib
+import os
+
+import pytest
+
+from condorpool.client.inputs import Inputs
+from condorpool.errors import Error
+from condorpool.wire.messages.files import MAX_INLINE, MAX_INLINE_TOTAL
+
+
+@pytest.fixture
+def ad(tmp_path):
+    for name in ("bin/run", "data/a", "data/sub/b", "in0", "in1"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(name)
+    return {"Iwd": str(tmp_path), "Cmd": str(tmp_path / "bin/run"), "ShouldTransferFiles": "YES"}
+
+
+def files(ad, shared_files=False):
+    common, own = Inputs(shared_files).of_cluster(ad, [{}])
+    assert not own
+    return {file.name: file for file in common}
+
+
+@pytest.mark.parametrize(
+    ("listed", "preserve", "names"),
+    [
+        ("data/a, in0,", False, "a in0"),
+        ("data", False, "data data/a data/sub data/sub/b"),
+        ("data/", False, "a sub sub/b"),
+        ("data/.", False, "a sub sub/b"),
+        ("./data/sub/b", True, "data/sub/b"),
+        ("data/sub/", True, "data/sub data/sub/b"),
+        ("{top}/data/a", True, "a"),
+        ("../{name}/data/a", True, "a"),
+        ("https://example.org/x/y.tar?token=a/b", True, "y.tar"),
+    ],
+)
+def test_names_in_the_sandbox(ad, tmp_path, listed, preserve, names):
+    listed = listed.format(top=tmp_path, name=tmp_path.name)
+    ad |= {"TransferInput": listed, "PreserveRelativePaths": preserve}
+    assert list(files(ad)) == [*names.split(), "run"]
+
+
+def test_the_executable_can_be_run_and_stdin_comes_along(ad):
+    found = files(ad | {"In": "data/a"})
+    assert found["run"].mode & 0o111 == 0o111
+    assert (found["a"].mode & 0o111, found["a"].data) == (0, b"data/a")
+    assert not files(ad | {"In": "data/a", "TransferIn": False, "TransferExecutable": False})
+
+
+@pytest.mark.parametrize(
+    ("mode", "shared_files", "travels"),
+    [
+        ("YES", True, True),
+        ("IF_NEEDED", True, False),
+        ("IF_NEEDED", False, True),
+        ("NO", False, False),
+    ],
+)
+def test_nothing_travels_where_the_job_runs_in_place(ad, mode, shared_files, travels):
+    assert bool(files(ad | {"ShouldTransferFiles": mode}, shared_files)) == travels
+
+
+def test_what_all_jobs_need_is_listed_once(ad):
+    procs = [{}, {"TransferInput": "data/a,in1"}]
+    common, own = Inputs(False).of_cluster(ad | {"TransferInput": "data/a,in0"}, procs)
+    assert [file.name for file in common] == ["a", "run"]
+    assert {proc: [file.name for file in own[proc]] for proc in own} == {0: ["in0"], 1: ["in1"]}
+
+
+def test_large_files_and_very_many_small_ones_become_blobs(ad, tmp_path):
+    (tmp_path / "data/large").write_bytes(large := os.urandom(MAX_INLINE + 1))
+    for number in range(40):
+        (tmp_path / f"data/{number}").write_bytes(os.urandom(MAX_INLINE))
+    found = files(ad | {"TransferInput": "data/"})
+    assert found["large"].digest == hashlib.sha256(large).hexdigest()
+    assert sum(len(file.data) for file in found.values()) <= MAX_INLINE_TOTAL
+    assert all(file.digest or len(file.data) == file.size for file in found.values())
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (os.mkfifo, "neither a file nor a folder"),
+        (lambda path: path.symlink_to("nowhere"), "data/bad: No such file"),
+        (lambda path: path.symlink_to("."), "Too many levels"),
+        (lambda path: path.with_name("\udcff").touch(), "is not UTF-8"),
+    ],
+)
+def test_what_cannot_be_sent_is_named(ad, tmp_path, make, message):
+    make(tmp_path / "data/bad")
+    with pytest.raises(Error, match=message):
+        files(ad | {"TransferInput": "data"})
