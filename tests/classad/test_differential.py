@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
@@ -69,3 +70,9 @@ def test_generated_expressions(seed, utc):
 def test_the_generator_calls_every_function_that_has_one_answer():
     uncalled = set(FUNCTIONS) - {name.lower() for name, _ in CALLS}
     assert uncalled == {"time", "currenttime", "daytime", "timezoneoffset", "random"}
+
+
+def test_the_manual_lists_every_function():
+    page = (Path(__file__).parents[2] / "docs/classads.md").read_text("utf-8")
+    table = page.split("## Functions")[1].split("\n\n")[1]
+    assert set(re.findall(r"`(\w+)`", table.lower())) == set(FUNCTIONS)

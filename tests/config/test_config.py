@@ -77,6 +77,16 @@ def test_problems(text, fatal, message):
     assert message in problem.text
 
 
+def test_only_the_first_faults_are_sought():
+    doubling = {f"A{n + 1}": f"$(A{n})$(A{n})" for n in range(60)}
+    assert [problem.fatal for problem in check([Layer("pool", knobs=doubling)])] == [True] * 10
+
+
+def test_a_template_sets_knobs():
+    read = config("use FEATURE : GPUs, StaticSlots", NUM_CPUS="3")
+    assert (read.integer("NUM_SLOTS"), read.origin("NUM_SLOTS")) == (3, "pool, line 1")
+
+
 def test_what_is_no_problem():
     text = """
         [Our site]

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from itertools import islice
+from typing import Final, NamedTuple
 
 from condorpool.config.knob import ConfigError, Knob
 from condorpool.config.knobs import KNOBS, find_knob, why_no_effect
@@ -10,6 +11,8 @@ from condorpool.config.layer import Layer
 from condorpool.config.predefined import HOST_FACTS
 from condorpool.config.reading import DEFAULT, SUBSYSTEMS, Config
 from condorpool.macros import RANDOM, Definition, MacroError
+
+MAX_FATAL_PROBLEMS: Final = 10
 
 
 class Problem(NamedTuple):
@@ -22,14 +25,15 @@ class Problem(NamedTuple):
 
 
 def check(layers: Sequence[Layer]) -> list[Problem]:
-    """Every problem that some daemon would have with these layers, the fatal ones first."""
+    """What daemons would find wrong with these layers: the first few faults, then warnings."""
     try:
         configs = [Config(layers, subsystem, environ={}) for subsystem in SUBSYSTEMS]
     except MacroError as error:
         return [Problem(str(error.place), "", error.cause, fatal=True)]
-    problems = [problem for config in configs for problem in _bad_values(config)]
-    problems += _warnings(configs[0])
-    return list(dict.fromkeys(problems))
+    # Most faults are the same for every daemon, and one daemon's are enough to refuse the change.
+    by_daemon = (list(islice(_bad_values(config), MAX_FATAL_PROBLEMS)) for config in configs)
+    bad_values: list[Problem] = next(filter(None, by_daemon), [])
+    return [*bad_values, *_warnings(configs[0])]
 
 
 def needs_restart(old: Config, new: Config) -> list[str]:

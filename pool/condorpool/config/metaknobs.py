@@ -21,7 +21,9 @@ TEMPLATES: Final = {
     "FEATURE : GPUs": Template(needless_because="workers always discover their GPUs"),
     "FEATURE : GPUsMonitor": Template(needless_because="workers always discover their GPUs"),
     "FEATURE : PartitionableSlot": Template({"NUM_SLOTS": "0"}),
-    "FEATURE : StaticSlots": Template({"NUM_SLOTS": "$(NUM_CPUS)"}),
+    "FEATURE : StaticSlots": Template(
+        {"NUM_SLOTS": "($(NUM_CPUS)) ? ($(NUM_CPUS)) : $(DETECTED_CPUS)"}
+    ),
     "POLICY : Always_Run_Jobs": Template({"START": "true", "PREEMPT": "false"}),
     "POLICY : Hold_If_Memory_Exceeded": Template({"ENFORCE_MEMORY_LIMIT": "true"}),
     "POLICY : Hold_If_Disk_Exceeded": Template({"ENFORCE_DISK_LIMIT": "true"}),
