@@ -23,7 +23,7 @@ from condorpool.macros.template import (
 )
 
 MAX_LENGTH: Final = 1024 * 1024
-MAX_REFERENCES: Final = 50_000
+MAX_REFERENCES: Final = 10_000
 _TOO_LONG: Final = f"a macro may expand to at most {MAX_LENGTH:,} characters"
 
 
