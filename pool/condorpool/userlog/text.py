@@ -14,6 +14,8 @@ from condorpool.wire.messages.delivery import Event
 
 MAX_LINE = 2000
 """In characters. HTCondor cuts a line at 8,191 bytes, even within a character."""
+MAX_NAME = 200
+"""A slot's name is in the first line of some events, of which HTCondor reads only 1 KB."""
 _SPACE_FOR_CONTROL = dict.fromkeys([*range(32), 0x7F, 0x85, 0x2028, 0x2029], " ")
 _RESOURCES = (
     ("Cpus", "CpusUsage", "RequestCpus", "CpusProvisioned"),
@@ -180,7 +182,7 @@ def _reason(ad: Attrs, name: str) -> str:
 
 
 def _slot(ad: Attrs) -> str:
-    return _line(ad, "RemoteHost") or "unknown"
+    return _line(ad, "RemoteHost")[:MAX_NAME] or "unknown"
 
 
 def _host(ad: Attrs) -> str:
