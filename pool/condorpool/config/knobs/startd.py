@@ -163,6 +163,7 @@ KNOBS = (
         "MiB of input files that a worker keeps for later jobs.",
         minimum=0,
     ),
+    Knob("ISOLATE_JOBS", "bool", "true", "Isolate jobs as far as the kernel allows.", restart=True),
     Knob(
         "REQUIRE_JOB_ISOLATION",
         "bool",

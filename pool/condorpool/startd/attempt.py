@@ -1,0 +1,130 @@
+"""One attempt as the worker's state knows it, and the rules that concern it alone."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum, auto
+from signal import SIGTERM, Signals
+
+from condorpool.classad import Attrs, ClassAd
+from condorpool.job import HoldCode
+from condorpool.startd.claims import Claim
+from condorpool.startd.events import Collected, Key, Usage, Verdict, Wanted
+from condorpool.wire.messages.worker import JobEnded
+
+NEVER = float("inf")
+
+
+class Phase(IntEnum):
+    STAGING = auto()
+    """Its inputs are coming, or its checkpoint is going."""
+    READY = auto()
+    """It waits for a fresh lease."""
+    RUNNING = auto()
+    COLLECTING = auto()
+    ENDED = auto()
+    """Its result waits to be acknowledged."""
+
+
+@dataclass(slots=True, eq=False)
+class Run:
+    key: Key
+    claim: Claim
+    job: ClassAd
+    lease: float
+    accepted: float
+    phase: Phase = Phase.STAGING
+    started: float | None = None
+    spawned: float = NEVER
+    """When it last began to execute: at its start, or after a checkpoint."""
+    announced: bool = False
+    """Whether the present link has been told of its start."""
+    usage: Usage = field(default_factory=Usage)
+    usage_due: float = 0.0
+    verdict: Verdict | None = None
+    wanted: Wanted = Wanted.OUTPUTS
+    kill_at: float = NEVER
+    stale: bool = False
+    """Its schedd wants to hear no more of it."""
+    exit_code: int | None = None
+    signal: int | None = None
+    result: JobEnded | None = None
+
+    def kill_signal(self, why: str) -> int:
+        """The job names it, with or without `SIG`, or gives its number."""
+        special = {"hold": "HoldKillSig", "remove": "RemoveKillSig"}.get(why, "KillSig")
+        for name in (special, "KillSig"):
+            given = str(self.job.evaluate(name)).upper().removeprefix("SIG")
+            for signal in Signals:
+                if given in (signal.name.removeprefix("SIG"), str(signal.value)):
+                    return signal
+        return SIGTERM
+
+    def vacate_time(self) -> float:
+        most = self.claim.ad.number("MachineMaxVacateTime", 0.0, self.job)
+        return min(
+            most, self.job.number("JobMaxVacateTime", self.job.number("KillSigTimeout", most))
+        )
+
+    def wanted_when_stopped(self, why: str) -> Wanted:
+        if self.started is None or why == "remove":
+            return Wanted.NOTHING
+        if why == "hold":
+            return Wanted.STREAMS
+        saves = self.job.text("WhenToTransferOutput").upper() == "ON_EXIT_OR_EVICT"
+        return Wanted.CHECKPOINT if saves and self.phase is Phase.RUNNING else Wanted.NOTHING
+
+    def wanted_at_exit(self) -> Wanted:
+        failed = self.exit_code != self.job.integer("JobSuccessExitCode")
+        choosy = failed and self.job.text("WhenToTransferOutput").upper() == "ON_SUCCESS"
+        return Wanted.STREAMS if choosy else Wanted.OUTPUTS
+
+    def has_checkpointed(self) -> bool:
+        code = self.job.evaluate("SuccessCheckpointExitCode")
+        return code is not None and code == self.exit_code
+
+    def overdue(self, now: float) -> Verdict | None:
+        """The first duration counts the transfer of inputs; the second restarts at a checkpoint."""
+        for kind, since, code in (
+            ("job", self.accepted, HoldCode.JOB_DURATION_EXCEEDED),
+            ("execute", self.spawned, HoldCode.EXECUTE_DURATION_EXCEEDED),
+        ):
+            allowed = self.job.integer(f"Allowed{kind}Duration")
+            if 0 < allowed < now - since:
+                reason = f"The job exceeded allowed {kind} duration of {_duration(allowed)}"
+                return Verdict("held", reason, code)
+        return None
+
+    def usage_attrs(self, now: float) -> Attrs:
+        if self.started is None:
+            return {}
+        usage = self.usage
+        return {
+            "RemoteUserCpu": usage.user_cpu,
+            "RemoteSysCpu": usage.system_cpu,
+            "CpusUsage": (usage.user_cpu + usage.system_cpu) / max(now - self.started, 1.0),
+            "ImageSize": usage.peak_memory,
+            "ResidentSetSize": usage.peak_memory,
+            "MemoryUsage": mebibytes(usage.peak_memory),
+            "DiskUsage": max(usage.disk, 1),
+            "BytesSent": usage.received,
+        }
+
+    def conclude(self, collected: Collected, now: float) -> JobEnded:
+        self.usage.disk = max(self.usage.disk, collected.disk)
+        ended = JobEnded(self.key.attempt, "exited", self.started, self.exit_code, self.signal)
+        ended.outputs, ended.usage = collected.files, self.usage_attrs(now)
+        if collected.files:
+            ended.usage["BytesRecvd"] = sum(file.size for file in collected.files)
+        if verdict := self.verdict or collected.failure:
+            ended.outcome, ended.reason, ended.hold_code, ended.hold_subcode = verdict
+        return ended
+
+
+def mebibytes(kibibytes: int) -> int:
+    return -(-kibibytes // 1024)
+
+
+def _duration(seconds: int) -> str:
+    minutes, second = divmod(seconds, 60)
+    hours, minute = divmod(minutes, 60)
+    days, hour = divmod(hours, 24)
+    return f"{f'{days}+' if days else ''}{hour:02}:{minute:02}:{second:02}"

@@ -1,0 +1,215 @@
+"""What happens to a worker (events), and what it then does (instructions).
+
+The life of an attempt is a dialogue between the two:
+
+    Stage -> Staged -> Spawn -> Spawned -> Exited -> Collect -> Collected -> Report -> Forget
+               ^                             |
+               +------- Checkpoint <---------+
+
+`Stage`, `Spawn` and `Checkpoint` may be answered with `Failed` instead. `Signal` is answered with
+`Exited` once no process is left; where there is none, it interrupts the work in hand.
+"""
+
+from enum import Enum, auto
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from condorpool.classad import Attrs, ClassAd
+from condorpool.config import Config
+from condorpool.wire.message import Message
+from condorpool.wire.messages.collector import Drain
+from condorpool.wire.messages.files import Attempt, File
+from condorpool.wire.messages.worker import JobEnded
+
+
+class Key(NamedTuple):
+    """Names an attempt among those of all schedds."""
+
+    schedd: str
+    attempt: Attempt
+
+
+class Verdict(NamedTuple):
+    """Why an attempt ends otherwise than by the job's own exit."""
+
+    outcome: Literal["evicted", "held"]
+    reason: str
+    code: int = 0
+    subcode: int = 0
+
+
+class Usage(Struct):
+    """Of all an attempt's processes: seconds, and KiB."""
+
+    user_cpu: float = 0.0
+    system_cpu: float = 0.0
+    memory: int = 0
+    peak_memory: int = 0
+    disk: int = 0
+    received: int = 0
+    """Bytes of input."""
+
+
+class Wanted(Enum):
+    """Which of a sandbox's files go back to the schedd."""
+
+    NOTHING = auto()
+    STREAMS = auto()
+    OUTPUTS = auto()
+    CHECKPOINT = auto()
+
+
+class Linked(Struct):
+    schedd: str
+
+
+class Unlinked(Struct):
+    schedd: str
+
+
+class Heard(Struct):
+    schedd: str
+    message: Message
+
+
+class Staged(Struct):
+    key: Key
+
+
+class Spawned(Struct):
+    key: Key
+
+
+class Failed(Struct):
+    key: Key
+    verdict: Verdict
+
+
+class Exited(Struct):
+    """No process of the attempt is left."""
+
+    key: Key
+    code: int | None = None
+    signal: int | None = None
+    usage: Usage | None = None
+    lapsed: bool = False
+    """Whether the watchdog killed it."""
+
+
+class Collected(Struct):
+    key: Key
+    files: list[File] = []
+    failure: Verdict | None = None
+    disk: int = 0
+    """KiB in the sandbox at the end."""
+
+
+class Measured(Struct):
+    usage: dict[Key, Usage]
+
+
+class Surveyed(Struct):
+    """News of the worker as a whole."""
+
+    figures: Attrs | None = None
+    """To advertise, such as its load."""
+    disk_full: bool = False
+
+
+class Reconfigured(Struct):
+    config: Config
+
+
+class Shutdown(Struct):
+    """Drain and exit or, `at_once`, kill the jobs and exit."""
+
+    at_once: bool = False
+
+
+class Tick(Struct):
+    """Due a few times a second."""
+
+
+Event = (
+    Linked | Unlinked | Heard | Staged | Spawned | Failed | Exited | Collected
+    | Measured | Surveyed | Reconfigured | Drain | Shutdown | Tick
+)  # fmt: skip
+
+
+class Send(Struct):
+    schedd: str
+    message: Message
+
+
+class Stage(Struct):
+    key: Key
+    claim: str
+    job: ClassAd
+    slot: ClassAd
+    inputs: list[File]
+    """In order: a later one replaces an earlier one of its name."""
+    checkpoint: list[File]
+
+
+class Spawn(Struct):
+    key: Key
+    deadline: float
+    """When the watchdog is to kill it, unless `Extend` says otherwise."""
+
+
+class Extend(Struct):
+    key: Key
+    deadline: float
+
+
+class Signal(Struct):
+    """SIGKILL goes to all the attempt's processes; any other to the first, as in HTCondor."""
+
+    key: Key
+    signal: int
+
+
+class Checkpoint(Struct):
+    key: Key
+
+
+class Collect(Struct):
+    key: Key
+    wanted: Wanted
+
+
+class Report(Struct):
+    """Upload the outputs on the present link, then send this."""
+
+    key: Key
+    ended: JobEnded
+
+
+class Forget(Struct):
+    key: Key
+
+
+class Release(Struct):
+    """The claim is over, and nothing runs on it."""
+
+    claim: str
+
+
+class Advertise(Struct):
+    ad: Attrs
+    parent: str = ""
+
+
+class Withdraw(Struct):
+    name: str
+
+
+class Exit(Struct):
+    pass
+
+
+Instruction = (
+    Send | Stage | Spawn | Extend | Signal | Checkpoint | Collect | Report | Forget
+    | Release | Advertise | Withdraw | Exit
+)  # fmt: skip

@@ -1,0 +1,180 @@
+"""Bringing a job's inputs into its sandbox, through a bounded cache of blobs.
+
+The cache is keyed by owner as well as digest, so nobody gets a file by knowing its hash. A job is
+given a copy, and so cannot change what the next one gets.
+"""
+
+import asyncio
+import errno
+import os
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import count
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from condorpool.errors import Error
+from condorpool.job import HoldCode
+from condorpool.startd.events import Stage
+from condorpool.startd.launch import is_transferred
+from condorpool.startd.sandbox import QUICK_BYTES, QUICK_FILES, JobFault, Sandbox, write_all
+from condorpool.startd.transfer import Transfers, in_thread
+from condorpool.wire.messages.files import File
+
+COPY_STEP = 32 << 20
+FILES_AT_ONCE = 8
+
+
+class _Blob(NamedTuple):
+    owner: str
+    digest: str
+
+
+@dataclass(slots=True)
+class _Cached:
+    path: str
+    size: int
+    arrived: asyncio.Event
+
+
+class Inputs:
+    def __init__(self, folder: str, transfers: Transfers) -> None:
+        self.capacity = 0
+        """Bytes."""
+        self._folder = folder
+        self._transfers = transfers
+        self._cache: OrderedDict[_Blob, _Cached] = OrderedDict()
+        self._size = 0
+        self._names = count()
+
+    def place_quickly(self, stage: Stage, sandbox: Sandbox) -> bool:
+        """Place the inputs now if they are few, small and at hand; otherwise do nothing."""
+        files = _overlaid(stage)
+        owner = stage.job.text("Owner")
+        if len(files) > QUICK_FILES or sum(file.size for file, _ in files) > QUICK_BYTES:
+            return False
+        if any(file.url or (file.digest and not self._has(owner, file)) for file, _ in files):
+            return False
+        for file, is_input in files:
+            with _blaming(file):
+                if file.kind == "folder":
+                    sandbox.make_folder(file)
+                    continue
+                with sandbox.receive(file, is_input) as target:
+                    if file.digest:
+                        with self._reading(_Blob(owner, file.digest)) as source:
+                            while os.sendfile(target, source, None, COPY_STEP):
+                                pass
+                    else:
+                        write_all(target, file.data)
+        return True
+
+    async def place(self, stage: Stage, sandbox: Sandbox) -> None:
+        pending = iter(_overlaid(stage))
+
+        async def work() -> None:
+            for file, is_input in pending:
+                with _blaming(file):
+                    await self._place_one(stage, sandbox, file, is_input)
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(FILES_AT_ONCE):
+                    group.create_task(work())
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+
+    def shrink(self, size: int) -> None:
+        """Drop the blobs that were used longest ago. Those being read stay readable."""
+        for blob in list(self._cache) if self._size > size else ():
+            if self._size > size and self._cache[blob].arrived.is_set():
+                self._drop(blob)
+
+    async def _place_one(self, stage: Stage, sandbox: Sandbox, file: File, is_input: bool) -> None:
+        await asyncio.sleep(0)
+        if file.kind == "folder":
+            sandbox.make_folder(file)
+            return
+        blob = _Blob(stage.job.text("Owner"), file.digest)
+        with sandbox.receive(file, is_input) as target:
+            if file.kind == "url":
+                await self._transfers.fetch_url(file.url, target)
+            elif not file.digest:
+                write_all(target, file.data)
+            elif is_input and await self._bring(stage, file, blob):
+                with self._reading(blob) as source:
+                    while await in_thread(os.sendfile, target, source, None, COPY_STEP):
+                        pass
+            else:
+                await self._transfers.download(stage.key, file, target)
+
+    async def _bring(self, stage: Stage, file: File, blob: _Blob) -> bool:
+        """Have the blob in the cache, if it fits. Jobs that want it at once share one download."""
+        while cached := self._cache.get(blob):
+            if cached.arrived.is_set():
+                return True
+            await cached.arrived.wait()
+        if file.size > self.capacity // 2:
+            return False
+        self.shrink(self.capacity - file.size)
+        if self._size + file.size > self.capacity:
+            return False
+        path = f"{self._folder}/{next(self._names)}"
+        cached = self._cache[blob] = _Cached(path, file.size, asyncio.Event())
+        self._size += file.size
+        try:
+            with open(path, "wb", buffering=0) as target:
+                await self._transfers.download(stage.key, file, target.fileno())
+        except BaseException:
+            self._drop(blob)
+            raise
+        finally:
+            cached.arrived.set()
+        return True
+
+    def _has(self, owner: str, file: File) -> bool:
+        cached = self._cache.get(_Blob(owner, file.digest))
+        return cached is not None and cached.arrived.is_set() and cached.size == file.size
+
+    @contextmanager
+    def _reading(self, blob: _Blob) -> Iterator[int]:
+        self._cache.move_to_end(blob)
+        descriptor = os.open(self._cache[blob].path, os.O_RDONLY)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    def _drop(self, blob: _Blob) -> None:
+        cached = self._cache.pop(blob)
+        self._size -= cached.size
+        with suppress(OSError):
+            os.unlink(cached.path)
+
+
+def _overlaid(stage: Stage) -> list[tuple[File, bool]]:
+    """Each file, and whether it is an input. One from a checkpoint counts as the job's own work."""
+    files = {file.name: (file, True) for file in stage.inputs}
+    most = stage.job.integer("MaxTransferInputMB", -1)
+    if 0 <= most << 20 < sum(file.size for file, _ in files.values()):
+        reason = f"Transfer input files failure: they exceed max_transfer_input_mb ({most})"
+        raise JobFault(reason, HoldCode.TRANSFER_INPUT_ERROR, errno.EFBIG)
+    files |= {file.name: (file, False) for file in stage.checkpoint}
+    program = os.path.basename(stage.job.text("Cmd"))
+    if program in files and is_transferred(stage.job, "Executable"):
+        file, is_input = files[program]
+        files[program] = replace(file, mode=file.mode | 0o755), is_input
+    return list(files.values())
+
+
+@contextmanager
+def _blaming(file: File) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, Error) as error:
+        cause = getattr(error, "strerror", None) or error
+        reason = f"Transfer input files failure: {file.url or file.name}: {cause}"
+        raise JobFault(reason, HoldCode.TRANSFER_INPUT_ERROR, getattr(error, "errno", 0)) from error

@@ -1,0 +1,104 @@
+"""Looking into a running job for its owner: the end of a file, or a shell in its sandbox."""
+
+import asyncio
+import os
+import secrets
+
+import msgspec
+
+from condorpool.errors import Error
+from condorpool.job import STDERR, STDOUT
+from condorpool.startd.execution import Execution
+from condorpool.startd.linux.processes import Processes
+from condorpool.startd.runner import Runner
+from condorpool.startd.shell import Shell
+from condorpool.wire.messages import inspection as ask
+from condorpool.wire.messages.files import CHUNK
+from condorpool.wire.messages.worker import Inspect
+
+MAX_SHELLS = 16
+"""In one job."""
+ABANDONED_AFTER = 4 * ask.LONGEST_WAIT
+
+
+class Inspector:
+    def __init__(self, runner: Runner, processes: Processes) -> None:
+        self._runner = runner
+        self._processes = processes
+        self._shells: dict[tuple[str, int, int, str], Shell] = {}
+        self._timers: dict[Shell, asyncio.TimerHandle] = {}
+
+    async def answer(self, schedd: str, request: Inspect) -> bytes:
+        try:
+            question = msgspec.msgpack.decode(request.request, type=ask.AnyQuestion)
+            return msgspec.msgpack.encode(await self._answer((schedd, *request.job), question))
+        except msgspec.DecodeError as error:
+            raise Error(f"this worker does not understand the request: {error}") from error
+        except (OSError, ValueError, OverflowError) as error:
+            raise Error(getattr(error, "strerror", None) or str(error)) from error
+
+    async def _answer(self, job: tuple[str, int, int], question: ask.AnyQuestion) -> object:
+        if isinstance(question, ask.Tail):
+            return _tail(self._running(job), question)
+        if isinstance(question, ask.OpenShell):
+            if sum(key[:3] == job for key in self._shells) >= MAX_SHELLS:
+                raise Error(f"the job has {MAX_SHELLS} sessions already")
+            key = (*job, secrets.token_hex(8))
+            self._shells[key] = Shell(self._running(job), self._processes, question)
+            self._keep(key)
+            return key[3]
+        key = (*job, question.session)
+        if key not in self._shells:
+            raise Error("the session has ended")
+        shell = self._keep(key)
+        match question:
+            case ask.ReadShell():
+                return await shell.read()
+            case ask.WriteShell():
+                return await shell.write(question)
+        self._close(key)
+        return None
+
+    def _running(self, job: tuple[str, int, int]) -> Execution:
+        for key, execution in self._runner.executions.items():
+            if (key.schedd, *key.attempt[:2]) == job and execution.pid:
+                return execution
+        raise Error("the job is not running")
+
+    def _keep(self, key: tuple[str, int, int, str]) -> Shell:
+        shell = self._shells[key]
+        if timer := self._timers.get(shell):
+            timer.cancel()
+        self._timers[shell] = asyncio.get_running_loop().call_later(
+            ABANDONED_AFTER, self._close, key
+        )
+        return shell
+
+    def _close(self, key: tuple[str, int, int, str]) -> None:
+        shell = self._shells.pop(key)
+        self._timers.pop(shell).cancel()
+        shell.close()
+
+
+def _tail(execution: Execution, tail: ask.Tail) -> ask.Piece:
+    assert execution.plan
+    launch = execution.plan()
+    streams = {STDOUT: launch.stdout, STDERR: launch.stderr}
+    path = streams.get(tail.name) or os.path.join(launch.folder, tail.name)
+    if path == os.devnull:
+        raise Error(f"the job keeps no {'output' if tail.name == STDOUT else 'error'} file")
+    try:
+        descriptor = execution.read_as_job(path)
+    except OSError as error:
+        raise Error(f"cannot read {tail.name}: {error.strerror}") from error
+    with open(descriptor, "rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        # A file that has shrunk was written anew.
+        file.seek(
+            max(0, size + tail.offset)
+            if tail.offset < 0
+            else tail.offset
+            if tail.offset <= size
+            else 0
+        )
+        return ask.Piece(file.read(CHUNK), file.tell())

@@ -1,0 +1,123 @@
+"""How a job is run: its program, folder, streams and environment, from its ad and its slot's."""
+
+import os
+import re
+import sys
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from condorpool.classad import ClassAd
+from condorpool.config import Config
+from condorpool.job import STDERR, STDOUT
+from condorpool.job.resources import resource_names
+from condorpool.job.words import argv_of, environment_of, read_environment
+
+JOB_AD, MACHINE_AD = ".job.ad", ".machine.ad"
+_SCRATCH = re.compile(r"\$\$\(CondorScratchDir\)", re.IGNORECASE)
+
+
+class Launch(NamedTuple):
+    argv: list[str]
+    environment: dict[str, str]
+    folder: str
+    stdin: str
+    stdout: str
+    stderr: str
+
+
+class Defaults:
+    """The part of a job's environment that comes from the worker's configuration."""
+
+    def __init__(self, config: Config, own: Mapping[str, str]) -> None:
+        words = [word.lower() for word in config.words("JOB_INHERITS_STARTER_ENVIRONMENT")]
+        wanted = ["*" if word == "true" else word for word in words]
+        unwanted = [word[1:] for word in words if word.startswith("!")]
+        self.variables = {
+            name: value
+            for name, value in own.items()
+            if _matches(name, wanted) and not _matches(name, unwanted)
+        } | read_environment(config.text("STARTER_JOB_ENVIRONMENT"))
+        self.thread_variables = config.words("STARTER_NUM_THREADS_ENV_VARS")
+        self.home = own.get("HOME", "")
+
+
+def runs_in_place(job: ClassAd, slot: ClassAd) -> bool:
+    domain = job.text("FileSystemDomain")
+    shares_files = bool(domain) and domain == slot.text("FileSystemDomain")
+    return shares_files and job.text("ShouldTransferFiles").upper() != "YES"
+
+
+def is_transferred(job: ClassAd, what: str) -> bool:
+    """`what` is Executable, In, Out or Err."""
+    return job.evaluate(f"Transfer{what}") is not False
+
+
+def returned_streams(job: ClassAd) -> list[str]:
+    """Which of its streams go back from a sandbox. Two that name one file go as the first."""
+    out, err = (_named(job, what) if is_transferred(job, what) else "" for what in ("Out", "Err"))
+    return [name for name, path in ((STDOUT, out), (STDERR, err != out and err)) if path]
+
+
+def slot_variables(slot: ClassAd) -> dict[str, str]:
+    """What a job is told of its slot, and cannot override."""
+    variables = {
+        "BATCH_SYSTEM": "HTCondor",
+        "CONDORPOOL_PYTHON": sys.executable,
+        "_CONDOR_SLOT": slot.text("Name").partition("@")[0],
+        "_CONDOR_SLOT_NAME": slot.text("Name"),
+    }
+    for name in resource_names(slot):
+        if assigned := slot.text(f"Assigned{name}"):
+            variables[f"_CONDOR_Assigned{name}"] = assigned
+    if slot.integer("TotalGPUs") and (slot.text("AssignedGPUs") or not slot.integer("GPUs")):
+        variables["CUDA_VISIBLE_DEVICES"] = slot.text("AssignedGPUs")
+    return variables
+
+
+def plan_launch(
+    job: ClassAd, slot: ClassAd, sandbox: str, defaults: Defaults, of_slot: dict[str, str]
+) -> Launch:
+    in_place = runs_in_place(job, slot)
+    folder = job.text("Iwd") if in_place else sandbox
+    program = job.text("Cmd")
+    if not in_place and is_transferred(job, "Executable"):
+        program = os.path.basename(program)
+    arguments = [_SCRATCH.sub(sandbox, word) for word in argv_of(job)]
+    environment = {
+        "HOME": defaults.home if in_place and defaults.home else sandbox,
+        **dict.fromkeys(("TMPDIR", "TMP", "TEMP"), sandbox),
+        **dict.fromkeys(defaults.thread_variables, str(slot.integer("Cpus"))),
+        **defaults.variables,
+        **{name: _SCRATCH.sub(sandbox, value) for name, value in environment_of(job).items()},
+        **of_slot,
+        "PWD": folder,
+        "_CONDOR_SCRATCH_DIR": sandbox,
+        "_CONDOR_JOB_IWD": folder,
+        "_CONDOR_JOB_AD": f"{sandbox}/{JOB_AD}",
+        "_CONDOR_MACHINE_AD": f"{sandbox}/{MACHINE_AD}",
+    }
+    names = [_named(job, "In"), _named(job, "Out"), _named(job, "Err")]
+    if not in_place:
+        names = _names_in_a_sandbox(job, *names)
+    streams = (os.path.join(folder, name) if name else os.devnull for name in names)
+    return Launch([os.path.join(folder, program), *arguments], environment, folder, *streams)
+
+
+def _names_in_a_sandbox(job: ClassAd, stdin: str, out: str, err: str) -> list[str]:
+    stdout = STDOUT if out and is_transferred(job, "Out") else out
+    if err:
+        stderr = stdout if err == out else STDERR if is_transferred(job, "Err") else err
+    else:
+        # Kept though unwanted, to explain a missing output.
+        stderr = STDERR if job.text("TransferOutput") else ""
+    return [os.path.basename(stdin) if is_transferred(job, "In") else stdin, stdout, stderr]
+
+
+def _named(job: ClassAd, what: str) -> str:
+    path = job.text(what)
+    return "" if path == os.devnull else path
+
+
+def _matches(name: str, patterns: list[str]) -> bool:
+    return any(fnmatchcase(name.lower(), pattern) for pattern in patterns)

@@ -1,0 +1,136 @@
+"""The worker's connections to schedds: at most one to each, and always made by the worker."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+
+from condorpool.daemon.backoff import Backoff
+from condorpool.daemon.process import Daemon
+from condorpool.startd.events import Event, Heard, Linked, Unlinked
+from condorpool.wire.connection import Connection, Routes
+from condorpool.wire.errors import WireError
+from condorpool.wire.identity import Role
+from condorpool.wire.message import Message
+from condorpool.wire.messages import worker as wire
+
+HEARTBEAT = 3.0
+REDIAL_INTERVAL = 1.0
+_NOTICES = (
+    wire.Welcome,
+    wire.Renewed,
+    wire.RequestClaim,
+    wire.ReleaseClaim,
+    wire.StartJob,
+    wire.StopJob,
+    wire.ResultStored,
+)
+
+log = logging.getLogger(__name__)
+
+
+class Links:
+    def __init__(
+        self,
+        daemon: Daemon,
+        feed: Callable[[Event], None],
+        is_needed: Callable[[str], bool],
+        inspect: Callable[[str, wire.Inspect], object],
+    ) -> None:
+        self._daemon = daemon
+        self._feed = feed
+        self._is_needed = is_needed
+        self._inspect = inspect
+        self._open: dict[str, Connection] = {}
+        self._opened: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
+        self._addresses: dict[str, str] = {}
+        self._tended: set[str] = set()
+        self._summoned: set[str] = set()
+
+    def current(self, schedd: str) -> Connection | None:
+        link = self._open.get(schedd)
+        return link if link and not link.reason else None
+
+    async def wait_for(self, schedd: str) -> Connection:
+        while (link := self.current(schedd)) is None:
+            self._opened[schedd].clear()
+            await self._opened[schedd].wait()
+        return link
+
+    def send(self, schedd: str, message: Message) -> None:
+        if link := self._open.get(schedd):
+            link.send(message)
+
+    def summon(self, schedd: str, address: str) -> None:
+        """The schedd says that it has no link. One that seems open from here is dead."""
+        self._addresses[schedd] = address
+        self._summoned.add(schedd)
+        if link := self.current(schedd):
+            link.close("the schedd asked for a new link")
+        self.tend(schedd)
+
+    def tend(self, schedd: str) -> None:
+        """Keep a link to this schedd for as long as one is needed."""
+        if schedd not in self._tended:
+            self._tended.add(schedd)
+            self._daemon.spawn(self._keep(schedd))
+
+    def close(self) -> None:
+        for link in self._open.values():
+            link.close("the worker has stopped")
+
+    async def _keep(self, schedd: str) -> None:
+        backoff = Backoff(ceiling=REDIAL_INTERVAL)
+        loop = asyncio.get_running_loop()
+        while schedd in self._summoned or self._is_needed(schedd):
+            self._summoned.discard(schedd)
+            address = self._daemon.network.schedds.get(schedd) or self._addresses.get(schedd)
+            if not address:
+                break
+            began = loop.time()
+            with suppress(WireError):
+                await self._serve(schedd, await self._dial(schedd, address))
+                if loop.time() - began > REDIAL_INTERVAL:
+                    backoff.reset()
+            if schedd not in self._summoned:
+                await asyncio.sleep(backoff.next())
+        self._tended.remove(schedd)
+
+    async def _dial(self, schedd: str, address: str) -> Connection:
+        """While one try waits out a busy schedd, brief ones look for one that has just returned."""
+        routes = Routes()
+        for kind in _NOTICES:
+            routes.on(kind, lambda _, message: self._feed(Heard(schedd, message)))
+        routes.on(wire.Inspect, lambda _, request: self._inspect(schedd, request))
+        patient = asyncio.create_task(self._daemon.dial(address, Role.SCHEDD, routes))
+        await asyncio.wait([patient], timeout=REDIAL_INTERVAL)
+        while not patient.done():
+            brief = asyncio.create_task(self._daemon.dial(address, Role.SCHEDD, routes))
+            await asyncio.wait(
+                [patient, brief], timeout=REDIAL_INTERVAL, return_when="FIRST_COMPLETED"
+            )
+            if brief.done() and not brief.exception():
+                _abandon(patient)
+                return brief.result()
+            if brief.done():
+                await asyncio.wait([patient], timeout=REDIAL_INTERVAL)
+            brief.cancel()
+        return patient.result()
+
+    async def _serve(self, schedd: str, link: Connection) -> None:
+        self._summoned.discard(schedd)
+        self._open[schedd] = link
+        self._feed(Linked(schedd))
+        link.keep_alive(HEARTBEAT)
+        self._opened[schedd].set()
+        log.info("linked to %s", schedd)
+        await link.wait_closed()
+        log.info("the link to %s ended: %s", schedd, link.reason)
+        del self._open[schedd]
+        self._feed(Unlinked(schedd))
+
+
+def _abandon(dial: asyncio.Task[Connection]) -> None:
+    if not dial.cancel() and not dial.exception():
+        dial.result().close()

@@ -1,0 +1,171 @@
+"""Keeps a job from the worker's key and state, from other sandboxes, and from others' processes.
+
+Each claim has a cell. A short-lived thread enters it and spawns the job, so no helper program is
+needed. Landlock always guards processes. Paths are hidden in one of two ways:
+
+- under masks, where the worker may make mount namespaces. Nothing else changes for the job.
+- otherwise, as in an unprivileged pod, by Landlock rules. These can only allow, so they allow all
+  that lies beside the way down to a hidden path. No file can be made in the folders on that way.
+"""
+
+import _thread
+import errno
+import logging
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from condorpool.startd.linux import landlock, libc, masks
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+class Cell:
+    """As it is here, it confines nothing."""
+
+    def run(self, work: Callable[[], T]) -> T:
+        """Do `work` with a job's rights, which any process that it starts keeps for good."""
+        return work()
+
+    def open(self, path: str, flags: int) -> int:
+        """Within `run`: open a path that a user named."""
+        return os.open(path, flags, 0o666)
+
+    def close(self) -> None:
+        pass
+
+
+class _Confining(Cell):
+    def run(self, work: Callable[[], T]) -> T:
+        def confined() -> T:
+            self._enter()
+            return work()
+
+        return _in_a_thread(confined)
+
+    def open(self, path: str, flags: int) -> int:
+        # The thread is still a part of the worker, and /proc would show it all of the worker.
+        descriptor = libc.open_without_magic(path, flags)
+        if os.fstat(descriptor).st_dev == _PROC:
+            os.close(descriptor)
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+        return descriptor
+
+    def _enter(self) -> None:
+        raise NotImplementedError
+
+
+class _Masked(_Confining):
+    def __init__(self, rules: landlock.Ruleset, hidden: list[str], folder: str) -> None:
+        self._rules = rules
+        self._namespace = _in_a_thread(lambda: masks.build(hidden, folder))
+
+    def _enter(self) -> None:
+        masks.enter(self._namespace)
+        self._rules.restrict_thread()
+
+    def close(self) -> None:
+        os.close(self._namespace)
+
+
+class _Ruled(_Confining):
+    def __init__(self, version: int, hidden: list[str], folder: str) -> None:
+        self._version, self._hidden, self._folder = version, hidden, folder
+        self._way = _way_down(hidden)
+        self._seen = self._changes()
+        self._rules = self._write_rules()
+
+    def _enter(self) -> None:
+        if (changes := self._changes()) != self._seen:
+            stale, self._rules, self._seen = self._rules, self._write_rules(), changes
+            stale.close()
+        self._rules.restrict_thread()
+
+    def close(self) -> None:
+        self._rules.close()
+
+    def _changes(self) -> list[int]:
+        return [os.stat(folder).st_mtime_ns for folder in self._way]
+
+    def _write_rules(self) -> landlock.Ruleset:
+        everything = landlock.all_rights(self._version)
+        rules = landlock.Ruleset(self._version, everything)
+        rules.allow("/", landlock.READ_DIR)
+        rules.allow(self._folder, everything)
+        for folder in self._way:
+            for path in _entries(folder).difference(self._way, self._hidden):
+                with suppress(OSError):  # it has just gone, or is closed to the worker too
+                    rules.allow(path, everything)
+        return rules
+
+
+class Isolation:
+    """Make it before any thread starts."""
+
+    def __init__(self, hidden: Iterable[Path], wanted: bool = True) -> None:
+        paths = {path.resolve() for path in hidden}
+        self._hidden = sorted(str(path) for path in paths if paths.isdisjoint(path.parents))
+        version = landlock.version() if wanted else 0
+        self._version = version if version >= landlock.WITH_RENAMES else 0
+        self._beside_masks: landlock.Ruleset | None = None
+        if self._version and masks.acquire():
+            # Handling any right over files is what forbids a job to lift the masks.
+            self._beside_masks = landlock.Ruleset(version, landlock.REFER)
+            self._beside_masks.allow("/", landlock.REFER)
+        elif self._version and (
+            lost := [p for p in _way_down(self._hidden) if os.access(p, os.W_OK)]
+        ):
+            log.warning("to isolate jobs, they cannot create files in %s", " or ".join(lost))
+
+    @property
+    def level(self) -> str:
+        """`full`; `files`, where a job can still send signals; or `none`."""
+        if self._version >= landlock.WITH_SIGNALS:
+            return "full"
+        return "files" if self._version else "none"
+
+    def cell(self, folder: str) -> Cell:
+        """One in which `folder` can be used, though it lies in a hidden path."""
+        if self._beside_masks:
+            return _Masked(self._beside_masks, self._hidden, folder)
+        return _Ruled(self._version, self._hidden, folder) if self._version else Cell()
+
+
+_PROC = os.stat("/proc").st_dev
+
+
+def _way_down(hidden: list[str]) -> list[str]:
+    above = {parent for path in hidden for parent in Path(path).parents}
+    return sorted(str(folder) for folder in above if folder.is_dir())
+
+
+def _entries(folder: str) -> set[str]:
+    try:
+        return {os.path.join(folder, name) for name in os.listdir(folder)}
+    except OSError:
+        return set()
+
+
+def _in_a_thread(work: Callable[[], T]) -> T:
+    """Wait for `work` in a new thread. `threading` would double the cost, on every job."""
+    results: list[T] = []
+    errors: list[BaseException] = []
+    done = _thread.allocate_lock()
+
+    def run() -> None:
+        try:
+            results.append(work())
+        except BaseException as error:
+            errors.append(error)
+        finally:
+            done.release()
+
+    done.acquire()
+    _thread.start_new_thread(run, ())
+    done.acquire()
+    if errors:
+        raise errors.pop()
+    return results[0]

@@ -1,0 +1,38 @@
+"""System calls that Python does not wrap. Each raises `OSError` when it fails."""
+
+import ctypes
+import os
+import struct
+
+CLONE_FS, CLONE_NEWNS, CLONE_NEWUSER = 0x200, 0x20000, 0x10000000
+_SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 36, 38
+_OPENAT2, _AT_FDCWD, _RESOLVE_NO_MAGICLINKS = 437, -100, 2
+
+# These calls are brief, so the GIL is kept: handing it over would cost more than they do.
+_libc = ctypes.PyDLL(None, use_errno=True)
+
+
+def call(function: str, *arguments: int | bytes | None) -> int:
+    words = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
+    result: int = getattr(_libc, function)(*words)
+    if result < 0:
+        number = ctypes.get_errno()
+        raise OSError(number, os.strerror(number))
+    return result
+
+
+def adopt_orphans() -> None:
+    """Become the parent of every descendant whose own parent ends."""
+    call("prctl", _SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def renounce_privileges() -> None:
+    """For this thread and all that it starts, setuid programs gain nothing."""
+    call("prctl", _SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+
+
+def open_without_magic(path: str, flags: int) -> int:
+    """Like `os.open`, but never through a link such as `/proc/PID/root`."""
+    mode = 0o666 if flags & os.O_CREAT else 0
+    how = struct.pack("QQQ", flags | os.O_CLOEXEC, mode, _RESOLVE_NO_MAGICLINKS)
+    return call("syscall", _OPENAT2, _AT_FDCWD, os.fsencode(path), how, len(how))

@@ -1,0 +1,359 @@
+"""Carries out what the state decides for attempts, and tells it what came of that.
+
+A small job goes through without a task, a thread pool or an fsync. Whatever is large or slow is
+a task, which a `Signal` interrupts.
+"""
+
+import asyncio
+import errno
+import logging
+import os
+import shutil
+import time
+from collections import deque
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from signal import SIGKILL
+
+from msgspec.structs import replace
+
+from condorpool.daemon.backoff import Backoff
+from condorpool.daemon.process import Daemon
+from condorpool.errors import Error
+from condorpool.job import HoldCode
+from condorpool.startd import events
+from condorpool.startd.events import Event, Key, Stage, Verdict, Wanted
+from condorpool.startd.execution import Execution
+from condorpool.startd.inputs import Inputs
+from condorpool.startd.launch import Defaults, plan_launch, runs_in_place
+from condorpool.startd.limits import DISK
+from condorpool.startd.links import Links
+from condorpool.startd.linux.isolation import Isolation
+from condorpool.startd.linux.processes import Processes
+from condorpool.startd.outputs import Outputs
+from condorpool.startd.sandbox import JobFault, Sandbox, disk_usage, remove_tree, small_listing
+from condorpool.startd.streaming import stream_output, streamed
+from condorpool.startd.transfer import BLOB_TIMEOUT, Transfers, in_thread
+from condorpool.startd.workspace import Workspace
+from condorpool.wire.connection import Connection
+from condorpool.wire.errors import Refused, Unreachable, WireError
+from condorpool.wire.messages.worker import JobEnded, SaveCheckpoint
+
+TURN = 0.004
+"""Seconds for which jobs are started before the event loop gets on with other things."""
+NO_ROOM = 128 << 10
+"""With fewer bytes free than this, a job's last writes have probably failed."""
+EVICTION_SAVE_TIME = 600.0
+
+log = logging.getLogger(__name__)
+
+
+class Runner:
+    def __init__(
+        self,
+        daemon: Daemon,
+        feed: Callable[[Event], None],
+        links: Links,
+        processes: Processes,
+        isolation: Isolation,
+    ) -> None:
+        self.executions: dict[Key, Execution] = {}
+        self._daemon = daemon
+        self._feed = feed
+        self._links = links
+        self._processes = processes
+        self._isolation = isolation
+        self._loop = asyncio.get_running_loop()
+        self._workspaces: dict[str, Workspace] = {}
+        self._unstaged: deque[Execution] = deque()
+        self._transfers = Transfers(links)
+        self.folder = self._fresh_folder(daemon.dir / "execute")
+        self.inputs = Inputs(self._fresh_folder(daemon.dir / "cache"), self._transfers)
+        self.configure()
+
+    def configure(self) -> None:
+        config = self._daemon.config
+        self._defaults = Defaults(config, os.environ)
+        self.inputs.capacity = config.integer("INPUT_CACHE_SIZE") << 20
+        self.inputs.shrink(self.inputs.capacity)
+
+    def stage(self, stage: Stage) -> None:
+        in_place = runs_in_place(stage.job, stage.slot)
+        execution = Execution(stage, self._processes.new_family(), in_place)
+        self.executions[stage.key] = execution
+        self._unstaged.append(execution)
+        if len(self._unstaged) == 1:
+            self._loop.call_soon(self._stage_some)
+
+    def spawn(self, key: Key, uptime: float) -> None:
+        execution = self.executions[key]
+        assert execution.plan
+        self._processes.set_deadline(execution.family, uptime)
+        try:
+            execution.pid = execution.start(self._processes, execution.plan())
+        except Exception as error:
+            self._fail(execution, error, HoldCode.FAILED_TO_CREATE_PROCESS)
+            return
+        execution.status, execution.resumed = None, True
+        self._processes.watch(execution.family, execution.pid, partial(self._ended, execution))
+        if not execution.in_place and streamed(execution.stage.job):
+            self._begin(execution, stream_output(self._links, execution))
+        self._feed(events.Spawned(key))
+
+    def extend(self, key: Key, uptime: float) -> None:
+        self._processes.set_deadline(self.executions[key].family, uptime)
+
+    def signal(self, key: Key, number: int) -> None:
+        execution = self.executions[key]
+        if execution.pid and number == SIGKILL:
+            self._processes.sweep(execution.family)
+        elif execution.pid:
+            with suppress(OSError):
+                os.kill(execution.pid, number)
+        elif not execution.sweeping:
+            if execution in self._unstaged:
+                self._unstaged.remove(execution)
+            self._ended(execution, None)
+
+    def checkpoint(self, key: Key) -> None:
+        execution = self.executions[key]
+        self._begin(execution, self._checkpoint(execution))
+
+    def collect(self, key: Key, wanted: Wanted) -> None:
+        execution = self.executions[key]
+        self._processes.retire(execution.family)
+        sandbox = execution.sandbox
+        if sandbox is None:
+            self._feed(events.Collected(key))
+            return
+        if execution.in_place:
+            wanted = Wanted.NOTHING
+        listing = None if wanted is Wanted.CHECKPOINT else small_listing(sandbox.path)
+        if listing is None:
+            self._begin(execution, self._collect_slowly(execution, sandbox, wanted))
+            return
+        outputs = Outputs(sandbox, execution.stage.job)
+        if wanted is not Wanted.NOTHING:
+            outputs.gather(wanted)
+        disk = sum(status.st_blocks for status in listing.values()) // 2
+        self._collected(execution, outputs, disk, list(listing))
+
+    def report(self, key: Key, ended: JobEnded) -> None:
+        execution = self.executions[key]
+        if not execution.blobs:
+            self._links.send(key.schedd, ended)
+        elif link := self._links.current(key.schedd):
+            self._begin(execution, self._deliver(link, execution, ended))
+
+    def forget(self, key: Key) -> None:
+        execution = self.executions.pop(key)
+        if execution.task:
+            execution.task.cancel()
+        if execution.sandbox:
+            self._discard(execution.sandbox.path)
+
+    def release(self, claim: str) -> None:
+        if workspace := self._workspaces.pop(claim, None):
+            # Taking a mount namespace apart makes the kernel wait.
+            self._loop.run_in_executor(None, workspace.cell.close)
+            self._discard(workspace.folder)
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.folder).free
+
+    # Before the job runs
+
+    def _stage_some(self) -> None:
+        stop = time.monotonic() + TURN
+        while self._unstaged and time.monotonic() < stop:
+            self._prepare(self._unstaged.popleft())
+        if self._unstaged:
+            self._loop.call_soon(self._stage_some)
+
+    def _prepare(self, execution: Execution) -> None:
+        stage = execution.stage
+        try:
+            sandbox = self._make_sandbox(execution)
+            ready = execution.in_place or self.inputs.place_quickly(stage, sandbox)
+        except Exception as error:
+            self._fail(execution, error, HoldCode.TRANSFER_INPUT_ERROR)
+            return
+        if ready:
+            self._staged(execution)
+        else:
+            self._begin(execution, self._fetch(execution, sandbox))
+
+    def _make_sandbox(self, execution: Execution) -> Sandbox:
+        stage = execution.stage
+        if stage.claim not in self._workspaces:
+            self._workspaces[stage.claim] = Workspace(self.folder, self._isolation, stage.slot)
+        workspace = self._workspaces[stage.claim]
+        sandbox = workspace.new_sandbox("dir_{}.{}_{}".format(*stage.key.attempt), stage.job)
+        execution.sandbox, execution.cell = sandbox, workspace.cell
+        execution.plan = partial(
+            plan_launch, stage.job, stage.slot, sandbox.path, self._defaults, workspace.variables
+        )
+        return sandbox
+
+    async def _fetch(self, execution: Execution, sandbox: Sandbox) -> None:
+        try:
+            await self.inputs.place(execution.stage, sandbox)
+        except Exception as error:
+            self._fail(execution, error, HoldCode.TRANSFER_INPUT_ERROR)
+        else:
+            self._staged(execution)
+
+    def _staged(self, execution: Execution) -> None:
+        stage = execution.stage
+        if not execution.in_place:
+            execution.measured.received = sum(each.size for each in stage.inputs + stage.checkpoint)
+            execution.resumed = bool(stage.checkpoint)
+        execution.stage, execution.task = replace(stage, inputs=[], checkpoint=[]), None
+        self._feed(events.Staged(stage.key))
+
+    def _fail(self, execution: Execution, error: Exception, code: HoldCode) -> None:
+        """No job, however odd its ad, takes the worker down with it."""
+        if not isinstance(error, Error | OSError):
+            log.error("failed to run %s", execution.stage.key, exc_info=error)
+        if not isinstance(error, JobFault):
+            reason = f"The worker cannot run the job: {getattr(error, 'strerror', None) or error}"
+            error = JobFault(reason, code, getattr(error, "errno", 0))
+        execution.task = None
+        self._feed(events.Failed(execution.stage.key, error.verdict))
+
+    # After it has run
+
+    def _ended(self, execution: Execution, status: int | None) -> None:
+        execution.pid, execution.status, execution.sweeping = None, status, True
+        if execution.task:
+            execution.task.cancel()
+        self._sweep(execution, pause=0.001)
+
+    def _sweep(self, execution: Execution, pause: float) -> None:
+        busy = execution.task and not execution.task.done()
+        if not self._processes.sweep(execution.family) or busy:
+            self._loop.call_later(pause, self._sweep, execution, min(1.5 * pause, 0.25))
+            return
+        execution.sweeping, execution.task = False, None
+        status, usage = execution.status, execution.usage()
+        usage.memory = usage.peak_memory
+        exited = events.Exited(execution.stage.key, usage=usage)
+        if status is not None:
+            exited.code, exited.signal = (status, None) if status >= 0 else (None, -status)
+        exited.lapsed = self._processes.clear_deadline(execution.family)
+        self._feed(exited)
+
+    async def _checkpoint(self, execution: Execution) -> None:
+        try:
+            if execution.sandbox and not execution.in_place:
+                await self._save(execution, execution.sandbox, strict=True)
+        except (OSError, JobFault) as error:
+            self._fail(execution, error, HoldCode.FAILED_TO_CHECKPOINT)
+        else:
+            execution.task = None
+            self._feed(events.Staged(execution.stage.key))
+
+    async def _save(self, execution: Execution, sandbox: Sandbox, strict: bool) -> None:
+        key = execution.stage.key
+        outputs = Outputs(sandbox, execution.stage.job)
+        await in_thread(outputs.gather, Wanted.CHECKPOINT)
+        if fault := outputs.fault(execution.status, HoldCode.FAILED_TO_CHECKPOINT):
+            if strict:
+                raise fault
+            return  # the last whole checkpoint is better than a part of this one
+        while True:
+            link = await self._links.wait_for(key.schedd)
+            try:
+                await self._transfers.upload(link, key, sandbox, outputs.sources)
+                request = SaveCheckpoint(key.attempt, list(outputs.files.values()))
+                await link.call(request, BLOB_TIMEOUT)
+                return
+            except Refused as error:
+                reason = f"The schedd cannot keep the job's checkpoint: {error}"
+                raise JobFault(reason, HoldCode.FAILED_TO_CHECKPOINT) from error
+            except Unreachable:
+                continue
+
+    async def _collect_slowly(self, execution: Execution, sandbox: Sandbox, wanted: Wanted) -> None:
+        outputs = Outputs(sandbox, execution.stage.job)
+        if wanted is Wanted.CHECKPOINT:
+            try:
+                async with asyncio.timeout(EVICTION_SAVE_TIME):
+                    await self._save(execution, sandbox, strict=False)
+            except (OSError, JobFault) as error:
+                log.warning("job %d.%d was not saved: %s", *execution.stage.key.attempt[:2], error)
+        elif wanted is not Wanted.NOTHING:
+            await in_thread(outputs.gather, wanted)
+        self._collected(execution, outputs, await in_thread(disk_usage, sandbox.path), None)
+
+    def _collected(
+        self, execution: Execution, outputs: Outputs, disk: int, names: list[str] | None
+    ) -> None:
+        """Take the sandbox out of the next job's sight. `names` is all that it holds, if known."""
+        fault = outputs.fault(execution.status, HoldCode.TRANSFER_OUTPUT_ERROR)
+        failure = fault.verdict if fault else None
+        if not execution.in_place and self.free_bytes() < NO_ROOM:
+            reason = (
+                "The worker's disk was full when the job ended, so its outputs may be cut short"
+            )
+            failure = Verdict("held", reason, HoldCode.OUT_OF_RESOURCES, DISK.subcode)
+        sandbox, execution.blobs = execution.sandbox, outputs.sources
+        assert sandbox
+        if outputs.sources:
+            with suppress(OSError):
+                sandbox.move(self._spare_name())
+        else:
+            execution.sandbox = None
+            self._discard(sandbox.path, names)
+        files = list(outputs.files.values())
+        self._feed(events.Collected(execution.stage.key, files, failure, disk))
+
+    async def _deliver(self, link: Connection, execution: Execution, ended: JobEnded) -> None:
+        """If the link is lost, the state asks again on the next one."""
+        assert execution.sandbox
+        key, backoff = execution.stage.key, Backoff(0.25, 5.0)
+        while not link.reason:
+            try:
+                await self._transfers.upload(link, key, execution.sandbox, execution.blobs)
+            except WireError as error:
+                log.warning("the outputs of job %d.%d must wait: %s", *key.attempt[:2], error)
+                await asyncio.sleep(backoff.next())
+                continue
+            except OSError as error:
+                ended = replace(
+                    ended, outcome="held", outputs=[], hold_subcode=error.errno or errno.EIO
+                )
+                ended.reason = f"Transfer output files failure: {error.strerror}"
+                ended.hold_code = HoldCode.TRANSFER_OUTPUT_ERROR
+            link.send(ended)
+            return
+
+    # Housekeeping
+
+    def _begin(self, execution: Execution, work: Coroutine[object, None, None]) -> None:
+        if execution.task:
+            execution.task.cancel()
+        execution.task = self._daemon.spawn(work)
+
+    def _spare_name(self) -> str:
+        return f"{self.folder}/{os.urandom(8).hex()}"
+
+    def _discard(self, path: str, names: list[str] | None = None) -> None:
+        try:
+            for name in names or ():
+                os.unlink(f"{path}/{name}")
+            os.rmdir(path)
+        except OSError:
+            with suppress(OSError):
+                os.rename(path, aside := self._spare_name())
+                path = aside
+            self._loop.run_in_executor(None, remove_tree, path)
+
+    def _fresh_folder(self, path: Path) -> str:
+        """An empty folder that cannot be listed. What a predecessor left there is removed."""
+        remove_tree(str(path))
+        path.mkdir(exist_ok=True)
+        path.chmod(0o300)
+        return str(path.resolve())

@@ -1,0 +1,167 @@
+"""A job's own folder. No name that it is given, and no symlink in it, leads the worker outside."""
+
+import errno
+import os
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from condorpool.errors import Error
+from condorpool.startd.events import Verdict
+from condorpool.wire.messages.files import File
+
+QUICK_FILES, QUICK_BYTES = 24, 1 << 20
+"""So little is handled on the event loop, where it costs less than a hand-over to a thread."""
+
+
+class JobFault(Error):
+    """Something that holds the job, with HTCondor's code for it."""
+
+    def __init__(self, reason: str, code: int, subcode: int | None = 0) -> None:
+        super().__init__(reason)
+        self.verdict = Verdict("held", reason, code, subcode or 0)
+
+
+class Sandbox:
+    def __init__(self, path: str) -> None:
+        os.mkdir(path, 0o700)
+        self.path = path
+        self.inputs: dict[str, tuple[int, int]] = {}
+        """The size and time that each input had when it arrived."""
+
+    @contextmanager
+    def receive(self, file: File, is_input: bool = True) -> Iterator[int]:
+        """Create a file, for the caller to fill. No process of the job may be running."""
+        path = self._place(file.name)
+        with suppress(FileNotFoundError):
+            if file.name in self.inputs:
+                del self.inputs[file.name]
+                os.unlink(path)
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600)
+        try:
+            yield descriptor
+            os.fchmod(descriptor, file.mode & 0o777 | stat.S_IRUSR)
+            if is_input:
+                # Dated back, since a quick job can change a file within one tick of the clock.
+                moment = time.time_ns() - 1_000_000_000
+                os.utime(descriptor, ns=(moment, moment))
+                self.inputs[file.name] = _signature(os.fstat(descriptor))
+        finally:
+            os.close(descriptor)
+
+    def make_folder(self, folder: File) -> None:
+        path = self._place(folder.name)
+        os.makedirs(path, exist_ok=True)
+        os.chmod(path, folder.mode & 0o777 | stat.S_IRWXU)
+
+    def write(self, name: str, content: bytes) -> None:
+        descriptor = os.open(f"{self.path}/{name}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
+        try:
+            write_all(descriptor, content)
+        finally:
+            os.close(descriptor)
+
+    def is_unchanged(self, name: str, status: os.stat_result) -> bool:
+        return self.inputs.get(name) == _signature(status)
+
+    def locate(self, name: str) -> tuple[str, os.stat_result]:
+        """Where a name really leads, relative to the sandbox, and what is there."""
+        with self._find(name) as (place, real):
+            return real, os.fstat(place)
+
+    def open(self, name: str) -> int:
+        """Open a plain file to read. This is safe while the job runs and moves things about."""
+        with self._find(name) as (place, _):
+            if not stat.S_ISREG(os.fstat(place).st_mode):
+                raise OSError(errno.EINVAL, "It is not a plain file")
+            return os.open(f"/proc/self/fd/{place}", os.O_RDONLY)
+
+    def move(self, path: str) -> None:
+        os.rename(self.path, path)
+        self.path = path
+
+    @contextmanager
+    def _find(self, name: str) -> Iterator[tuple[int, str]]:
+        place = os.open(os.path.join(self.path, name), os.O_PATH)
+        try:
+            real = os.readlink(f"/proc/self/fd/{place}") + "/"
+            if not real.startswith(self.path + "/"):
+                raise OSError(errno.EACCES, "It leads outside the job's sandbox")
+            yield place, real[len(self.path) :].strip("/")
+        finally:
+            os.close(place)
+
+    def _place(self, name: str) -> str:
+        parts = name.split("/")
+        if "\0" in name or not {"", ".", ".."}.isdisjoint(parts):
+            raise OSError(errno.EINVAL, "That is no place in a sandbox")
+        path = f"{self.path}/{name}"
+        if len(parts) > 1:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+        return path
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    written = 0
+    while written < len(data):
+        written += os.write(descriptor, data[written:])
+
+
+def small_listing(folder: str) -> dict[str, os.stat_result] | None:
+    """What a folder holds, if that is only a few small plain files."""
+    listing: dict[str, os.stat_result] = {}
+    try:
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if len(listing) == QUICK_FILES or not entry.is_file(follow_symlinks=False):
+                    return None
+                listing[entry.name] = entry.stat()
+    except OSError:
+        return None
+    return listing if sum(status.st_size for status in listing.values()) <= QUICK_BYTES else None
+
+
+def disk_usage(folder: str) -> int:
+    """KiB that a tree takes. A file with several names counts once."""
+    blocks, seen, folders = 0, set(), [folder]
+    while folders:
+        with suppress(OSError), os.scandir(folders.pop()) as entries:
+            for entry in entries:
+                with suppress(OSError):
+                    status = entry.stat(follow_symlinks=False)
+                    if stat.S_ISDIR(status.st_mode):
+                        folders.append(entry.path)
+                    elif status.st_nlink > 1:
+                        if status.st_ino in seen:
+                            continue
+                        seen.add(status.st_ino)
+                    blocks += status.st_blocks
+    return blocks // 2
+
+
+def remove_tree(path: str) -> None:
+    """Remove all that can be, whatever its modes and however deep it is. Follows no symlink."""
+    if os.path.islink(path) or not os.path.isdir(path):
+        with suppress(OSError):
+            os.unlink(path)
+        return
+    folders = [path]
+    for folder in folders:
+        with suppress(OSError):
+            os.chmod(folder, stat.S_IRWXU)
+            for entry in list(os.scandir(folder)):
+                if entry.is_dir(follow_symlinks=False):
+                    # Folders are lifted to the top, so that no path grows too long to use.
+                    os.chmod(entry.path, stat.S_IRWXU)
+                    os.rename(entry.path, lifted := f"{path}/.{os.urandom(8).hex()}")
+                    folders.append(lifted)
+                else:
+                    os.unlink(entry.path)
+    for folder in reversed(folders):
+        with suppress(OSError):
+            os.rmdir(folder)
+
+
+def _signature(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns

@@ -1,0 +1,180 @@
+"""The worker's process: it feeds events to the state, and carries out the instructions."""
+
+import asyncio
+import logging
+import os
+import signal
+import time
+from collections import deque
+from pathlib import Path
+
+from condorpool.daemon.process import Daemon
+from condorpool.daemon.uplink import Uplink
+from condorpool.errors import Error
+from condorpool.startd import events
+from condorpool.startd.events import Event, Instruction
+from condorpool.startd.host import detect_host, memory_limit
+from condorpool.startd.inspection import Inspector
+from condorpool.startd.links import Links
+from condorpool.startd.linux.isolation import Isolation
+from condorpool.startd.linux.processes import Processes
+from condorpool.startd.linux.watchdog import uptime
+from condorpool.startd.monitor import Monitor
+from condorpool.startd.runner import Runner
+from condorpool.startd.state import Identity, WorkerState
+from condorpool.startd.succession import succeed
+from condorpool.wire.connection import Connection, Routes
+from condorpool.wire.messages.collector import ConnectBack, Drain, DrainState
+from condorpool.wire.messages.worker import Inspect
+
+TICK = 0.2
+OWN_MEMORY = 64 << 10
+"""KiB that the worker keeps for itself, of its container's limit."""
+MAX_MEMORY_MARGIN = 256 << 10
+"""A job can take this much more between two measurings."""
+
+log = logging.getLogger(__name__)
+
+
+class Server:
+    def __init__(self, daemon: Daemon) -> None:
+        config, arguments = daemon.config, daemon.arguments
+        self._daemon = daemon
+        self._epoch = time.time() - uptime()
+        self._events: deque[Event] = deque()
+        self._done = asyncio.Event()
+        hidden = filter(None, map(str.strip, config.text("JOB_HIDDEN_PATHS").split(",")))
+        isolation = Isolation(
+            [daemon.dir, arguments.credentials, *map(Path, hidden)], config.boolean("ISOLATE_JOBS")
+        )
+        processes = Processes(daemon.dir)
+        self._links = Links(daemon, self.feed, self._needs_link, self._inspect)
+        self._runner = Runner(daemon, self.feed, self._links, processes, isolation)
+        self._monitor = Monitor(self._runner, processes, self.feed)
+        self._inspector = Inspector(self._runner, processes)
+        token, cleared = succeed(daemon.dir)
+        facts = {"JobIsolation": isolation.level, "WorkerGroup": arguments.group}
+        host = detect_host(daemon.name, daemon.dir, dict(facts))
+        identity = Identity(token, arguments.instance, cleared)
+        self._state = WorkerState(identity, config, host, self._now(), _memory_room())
+        routes = Routes()
+        routes.on(ConnectBack, lambda _, call: self._links.summon(call.schedd, call.address))
+        routes.on(Drain, self._drain)
+        self._uplink = Uplink(daemon, routes, token)
+        log.info("job isolation is %s", isolation.level)
+
+    async def run(self) -> None:
+        daemon, monitor = self._daemon, self._monitor
+        os.chdir("/")
+        daemon.on_settings(self._reconfigure)
+        hurry = events.Shutdown(at_once=True)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGINT, self.feed, hurry)
+        self._survey()
+        for work in (self._uplink.run, self._tick, monitor.watch_memory, monitor.watch_disk):
+            daemon.spawn(work())
+        for schedd in daemon.network.schedds:
+            self._links.tend(schedd)
+        daemon.spawn(self._be_ready())
+        await self._done.wait()
+        self._links.close()
+        await self._uplink.close()
+
+    def feed(self, event: Event) -> None:
+        """An event that an instruction causes waits until the other instructions are done."""
+        self._events.append(event)
+        if len(self._events) > 1:
+            return
+        try:
+            while self._events:
+                for instruction in self._state.handle(self._events[0], self._now()):
+                    self._obey(instruction)
+                self._events.popleft()
+        except Exception:
+            # The state may no longer be true. A successor starts clean, and proves the jobs gone.
+            log.critical("stopping after a failure", exc_info=True)
+            os._exit(1)
+
+    def _obey(self, instruction: Instruction) -> None:
+        runner = self._runner
+        match instruction:
+            case events.Stage():
+                runner.stage(instruction)
+            case events.Spawn(key, deadline):
+                runner.spawn(key, deadline - self._epoch)
+            case events.Collect(key, wanted):
+                runner.collect(key, wanted)
+            case events.Report(key, ended):
+                runner.report(key, ended)
+            case events.Forget(key):
+                runner.forget(key)
+            case events.Send(schedd, message):
+                self._links.send(schedd, message)
+            case events.Extend(key, deadline):
+                runner.extend(key, deadline - self._epoch)
+            case events.Advertise(ad, parent):
+                self._uplink.publish(ad, parent)
+            case events.Withdraw(name):
+                self._uplink.withdraw("Machine", name)
+            case events.Release(claim):
+                runner.release(claim)
+            case events.Signal(key, number):
+                runner.signal(key, number)
+            case events.Checkpoint(key):
+                runner.checkpoint(key)
+            case events.Exit():
+                self._done.set()
+
+    def _now(self) -> float:
+        """The time of day, on a clock that is never set."""
+        return self._epoch + uptime()
+
+    def _needs_link(self, schedd: str) -> bool:
+        return self._state.needs_link(schedd) and not self._done.is_set()
+
+    def _inspect(self, schedd: str, request: Inspect) -> object:
+        return self._inspector.answer(schedd, request)
+
+    def _drain(self, _: Connection, request: Drain) -> DrainState:
+        self.feed(request)
+        return self._state.drain_state()
+
+    def _reconfigure(self) -> None:
+        try:
+            self._runner.configure()
+        except Error as error:
+            log.warning("jobs keep their earlier environment: %s", error)
+        self.feed(events.Reconfigured(self._daemon.config))
+        self._survey()
+
+    def _survey(self) -> None:
+        figures = self._daemon.ad()
+        del figures["Name"]
+        load = round(os.getloadavg()[0], 1)
+        per_core = round(load / (os.cpu_count() or 1), 2)
+        figures |= {"TotalLoadAvg": load, "LoadAvg": per_core}
+        self.feed(events.Surveyed(figures, self._monitor.disk_full))
+        self._surveyed = self._now()
+
+    async def _tick(self) -> None:
+        daemon = self._daemon
+        while True:
+            await asyncio.sleep(TICK)
+            if daemon.stopping.is_set():
+                orphaned = daemon.arguments.parent not in (0, os.getppid())
+                self.feed(events.Shutdown(at_once=orphaned))
+            self.feed(events.Tick())
+            if self._now() - self._surveyed > daemon.config.number("UPDATE_INTERVAL"):
+                self._survey()
+
+    async def _be_ready(self) -> None:
+        await self._uplink.joined.wait()
+        self._daemon.set_ready(True)
+
+
+def _memory_room() -> int:
+    limit = memory_limit()
+    return max(limit - OWN_MEMORY - min(limit // 10, MAX_MEMORY_MARGIN), limit // 2)
+
+
+async def serve(daemon: Daemon) -> None:
+    await Server(daemon).run()

@@ -1,0 +1,41 @@
+"""The tokens of the workers that have used this folder.
+
+A worker that has killed what its predecessors left shows their tokens to the schedds. Only one
+that holds this disk can know them, so they prove that those jobs can safely run elsewhere.
+"""
+
+import logging
+import secrets
+from pathlib import Path
+
+import msgspec
+
+from condorpool.durable import replace_file
+from condorpool.errors import Error
+
+FORMAT = 1
+REMEMBERED = 32
+
+log = logging.getLogger(__name__)
+
+
+class _Tokens(msgspec.Struct):
+    format: int
+    tokens: list[str]
+
+
+def succeed(folder: Path) -> tuple[str, list[str]]:
+    """A new token, and the earlier ones."""
+    path, token = folder / "tokens.json", secrets.token_hex(16)
+    try:
+        stored = msgspec.json.decode(path.read_bytes(), type=_Tokens)
+    except (FileNotFoundError, msgspec.DecodeError):
+        stored = _Tokens(FORMAT, [])
+    if stored.format > FORMAT:
+        raise Error(f"{path} was written by a newer release (format {stored.format})")
+    earlier = stored.tokens[-REMEMBERED:]
+    try:
+        replace_file(path, msgspec.json.encode(_Tokens(FORMAT, [*earlier, token])))
+    except OSError as error:
+        log.warning("after a crash, jobs would wait out their leases: %s: %s", path, error.strerror)
+    return token, earlier
