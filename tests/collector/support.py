@@ -3,6 +3,8 @@
 import asyncio
 import inspect
 import os
+import socket
+import sys
 import time
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
@@ -12,19 +14,22 @@ import msgspec
 from condorpool.config import Config
 from condorpool.config.layer import Layer
 from condorpool.daemon.arguments import Arguments
-from condorpool.daemon.uplink import Uplink
+from condorpool.daemon.uplink import Feed, Uplink
 from condorpool.daemon.uplink.placement import shard_of
 from condorpool.wire.address import Address
-from condorpool.wire.connection import Connection
+from condorpool.wire.connection import Connection, Routes
 from condorpool.wire.errors import WireError
 from condorpool.wire.identity import Identity, Role
-from condorpool.wire.messages.collector import PushSettings, QueryAds
+from condorpool.wire.listener import Listener
+from condorpool.wire.messages.collector import PushSettings, QueryAds, Summarize
+from condorpool.wire.messages.worker import ClaimGranted, RequestClaim, WorkerHello
 from condorpool.wire.settings import CLUSTER
 from tests.harness import DEADLINE
 
 WORKER = Identity(Role.WORKER, "default")
 SCHEDD = Identity(Role.SCHEDD, "schedd")
 NEGOTIATOR = Identity(Role.NEGOTIATOR, "negotiator")
+JOB = {"Requirements": True, "RequestCpus": 1, "RequestMemory": 1, "RequestDisk": 1}
 
 
 async def eventually(condition, timeout=DEADLINE):
@@ -65,6 +70,39 @@ def resident_bytes(pid):
     return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
 
 
+def cpu_seconds(pid):
+    return time.clock_gettime(~pid << 3 | 2)  # the id that clock_getcpuclockid(3) gives
+
+
+def start_loadgen(pool, *options, name="loadgen"):
+    credentials, settings = pool.layout.issue(WORKER), pool.layout.settings_file
+    flags = [f"--credentials={credentials}", f"--settings={settings}", f"--parent={os.getpid()}"]
+    pool.processes.start(name, [sys.executable, "-Pm", "condorpool.loadgen", *flags, *options])
+
+
+def stall_handshakes(rig, count, shards):
+    names = ["collector", *(f"shard-{index}" for index in range(shards))]
+    for index in range(count):
+        address = rig.pool.address(names[index % len(names)])
+        stalled = rig.enter_context(socket.create_connection(address[:2]))
+        stalled.sendall(b"\x16\x03\x01\x02\x00\x01")  # the start of a TLS ClientHello
+
+
+def claim_all_who_call(rig, cores=4):
+    """Stand in for schedd-0, and claim each worker that connects. Return the granted claims."""
+
+    def claim(link, hello):
+        for core in range(cores):
+            link.send(RequestClaim(f"{hello.name}#{core}", JOB))
+
+    granted, routes, tls = set(), Routes(), rig.pool.tls(SCHEDD, server=True)
+    routes.on(WorkerHello, claim)
+    routes.on(ClaimGranted, lambda _, grant: granted.add(grant.claim))
+    address = rig.pool.address("schedd-0")
+    rig.callback(Listener(address.host, address.port, routes, lambda: tls, lambda _: "").close)
+    return granted
+
+
 class Member:
     """A daemon as far as an uplink can tell. It learns of new settings only from the collector."""
 
@@ -96,6 +134,28 @@ class Member:
     def _apply(self, settings):
         self.settings = settings
         self.config = Config(settings.layers() + self._own, "STARTD")
+
+
+class Mirror:
+    """Applies changes, and fails on any that a follower could not make sense of."""
+
+    def __init__(self):
+        self.ads, self.parents, self.shards, self.changes = {}, {}, {}, []
+
+    def apply(self, shard, change):
+        name = change.name
+        self.changes.append(change)
+        if change.gone:
+            assert name not in self.parents.values()
+            del self.ads[name], self.parents[name], self.shards[name]
+        elif change.whole:
+            assert not change.parent or change.parent in self.ads
+            self.ads[name], self.parents[name] = dict(change.changed), change.parent
+            self.shards[name] = shard
+        else:
+            self.ads[name] |= change.changed
+            for attribute in change.removed:
+                self.ads[name].pop(attribute, None)
 
 
 class Rig(AsyncExitStack):
@@ -153,6 +213,16 @@ class Rig(AsyncExitStack):
         ads, _ = await self.query(QueryAds([kind], projection=["Name"]))
         return sorted(ad["Name"] for ad in ads)
 
+    async def count(self, constraint=""):
+        summary = await self.call(Summarize(["Machine"], constraint))
+        return sum(row.count for row in summary.rows)
+
+    async def until_count(self, count, constraint=""):
+        async def reached():
+            return await self.count(constraint) == count
+
+        await eventually(reached)
+
     async def until_listed(self, names, kind="Machine"):
         async def listed():
             return await self.names(kind) == sorted(names)
@@ -173,6 +243,14 @@ class Rig(AsyncExitStack):
         generation = layout.settings.generation + 1
         layout.settings = msgspec.structs.replace(layout.settings, generation=generation, **fields)
         return await self.call(PushSettings(layout.settings))
+
+    def follow(self):
+        """A mirror of the slots, as the negotiator would keep one."""
+        mirror, negotiator = Mirror(), self.member("negotiator", NEGOTIATOR)
+        mirror.feed = Feed(negotiator, ["Machine"], mirror.apply)
+        self.start(negotiator)  # for new shard maps
+        self.spawn(mirror.feed.run())
+        return mirror
 
     def shard_pid(self, index):
         return int((self.pool.state("collector") / f"shard-{index}.pid").read_text())

@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from msgspec import Raw
 
 from condorpool.classad import Expr
 from condorpool.wire.codec import pack
@@ -11,7 +12,6 @@ from condorpool.wire.identity import Identity, Role
 from condorpool.wire.incarnation import incarnation
 from condorpool.wire.messages.collector import FindHome, QueryAds, Summarize
 from condorpool.wire.messages.shard import Enlist, Join, Update, Updates
-from msgspec import Raw
 from tests.collector.support import NEGOTIATOR, SCHEDD, WORKER, eventually, name_on, slot
 
 pytestmark = pytest.mark.live

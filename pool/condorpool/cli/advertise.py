@@ -118,7 +118,7 @@ def _invalidations(ads: list[ClassAd], kind: str) -> Iterator[Invalidate]:
         if name := ad.text("Name"):
             names.setdefault(target, []).append(name)
         elif "Requirements" in ad:
-            yield Invalidate(target, constraint=unparse(ad["Requirements"], old=True))
+            yield Invalidate(target, constraint=unparse(ad["Requirements"]))
         else:
             raise Error(f"ad {number} needs a Name or Requirements, to say which ads to remove")
     for target, listed in names.items():

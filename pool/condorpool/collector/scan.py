@@ -23,7 +23,7 @@ MAX_NAMES = 1000
 
 
 def read_constraint(text: str) -> Expr:
-    condition = parse(text, old=True) if text.strip() else True
+    condition = parse(text) if text.strip() else True
     return condition if isinstance(condition, Expr) else Expr(unparse(condition))
 
 

@@ -143,7 +143,10 @@ class Sessions:
     def _on_enlist(self, connection: Connection, _: Enlist) -> None:
         session = self._session(connection)
         table, name = self._table(session.sender.id)
-        if (holder := table.get(name)) and holder is not session:
+        holder = table.get(name)
+        if holder is session:
+            return
+        if holder:
             session.sender.check_succeeds(holder.sender)
             holder.connection.close("a successor has taken its name")
         table[name] = session

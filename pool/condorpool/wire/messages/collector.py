@@ -54,7 +54,7 @@ class QueryAds(Stream[AdPage]):
     types: list[str] = []
     """Values of MyType; all, if empty."""
     constraint: str = ""
-    """Here and below, as a user writes it: in the old syntax."""
+    """Here and below, in the new syntax."""
     projection: list[str] | None = None
     """The attributes wanted. Those that their expressions refer to come along."""
     limit: int | None = None
