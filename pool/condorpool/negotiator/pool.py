@@ -185,13 +185,13 @@ class Pool:
         if claim is None:
             return
         if ended.why == "unreachable":
-            self._stalled(schedd, claim)
             claim.state = "slow"
-        self._drop(claim, now)
-        if ended.why == "refused":
+            self._stalled(schedd, claim)
+        elif claim.state != "proposed":
             self.inventory.forgive(claim.machine)
-            if claim.origin.want is not None and claim.state != "active":
-                schedd.refusals.setdefault(claim.origin.want, Refusals()).add(claim.machine, now)
+        if ended.why == "refused" and claim.origin.want is not None:
+            schedd.refusals.setdefault(claim.origin.want, Refusals()).add(claim.machine, now)
+        self._drop(claim, now)
 
     def _drop(self, claim: Claim, now: float) -> None:
         del self.schedds[claim.origin.schedd].claims[claim.id]

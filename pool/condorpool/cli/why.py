@@ -1,0 +1,117 @@
+"""`condor_why`: says in a few plain lines why a job is not running, and what would help."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from condorpool.classad import ClassAd
+from condorpool.cli.options import Command, Option
+from condorpool.client.links import NEGOTIATOR
+from condorpool.client.pool import Pool, connect
+from condorpool.client.selection import select
+from condorpool.errors import Error
+from condorpool.job import HoldCode, Status
+from condorpool.wire.errors import Unreachable
+from condorpool.wire.messages.negotiator import Explain
+from condorpool.wire.messages.queue import WHOLE_CLUSTER, Selection
+
+COMMAND = Command(
+    "condor_why [options] [CLUSTER | CLUSTER.PROCESS | OWNER]...",
+    "Say why jobs are not running. For a cluster, its first idle and first held job stand for it.",
+    (
+        Option("n|ame", "SCHEDD", "Look in this schedd, and not in your own"),
+        Option("const|raint", "EXPRESSION", "Only jobs for which this is true"),
+    ),
+    ("condor_why 12.3", "condor_why 12", "condor_why"),
+)
+
+MAX_CLUSTERS = 20
+PATIENCE = 20.0
+"""Seconds to wait for the negotiator."""
+
+_RESUBMIT = "Correct the submit file and submit again, or mend the cause and run {release}."
+_REMEDIES = {
+    HoldCode.USER_REQUEST: "To let it run: {release}",
+    HoldCode.SUBMITTED_ON_HOLD: "To let it run: {release}",
+    HoldCode.JOB_POLICY: "Its own periodic_hold or on_exit_hold did this. To try again: {release}",
+    HoldCode.JOB_POLICY_UNDEFINED: "Correct the expression with condor_qedit, then run {release}.",
+    HoldCode.FAILED_TO_CREATE_PROCESS: (
+        "Check that the executable, and the interpreter on its first line, can run on a worker. "
+        "Then submit again."
+    ),
+    HoldCode.TRANSFER_OUTPUT_ERROR: (
+        "Check that the job makes each file in transfer_output_files, and that there is room for "
+        "it. To run it again: {release}"
+    ),
+    HoldCode.TRANSFER_INPUT_ERROR: "Check its input files and URLs. To try again: {release}",
+    HoldCode.SYSTEM_POLICY: "The pool's SYSTEM_PERIODIC_HOLD did this: ask its admin.",
+    HoldCode.OUT_OF_RESOURCES: (
+        "Ask for more with condor_qedit {job} RequestMemory MIB (or RequestDisk KIB), "
+        "then run {release}."
+    ),
+    HoldCode.JOB_DURATION_EXCEEDED: (
+        "Allow more with condor_qedit {job} AllowedJobDuration SECONDS, then run {release}."
+    ),
+    HoldCode.EXECUTE_DURATION_EXCEEDED: (
+        "Allow more with condor_qedit {job} AllowedExecuteDuration SECONDS, then run {release}."
+    ),
+}
+
+
+def main(argv: list[str]) -> int:
+    arguments = COMMAND.parse(argv)
+    with connect(schedd=arguments.value("name") or None) as pool:
+        constraint = constraint_of(arguments)
+        report(pool, select(arguments.words, constraint, mine=not (arguments.words or constraint)))
+    return 0
+
+
+def report(pool: Pool, selection: Selection) -> None:
+    jobs = list(_samples(pool, selection))
+    if not jobs and selection.jobs:
+        jobs = list(pool.history(selection, limit=len(selection.jobs)))
+        if not jobs:
+            raise Error(f"{pool.schedd} has no such job, in its queue or in its history")
+    answers = ("\n  ".join(_answer(pool, job)) for job in jobs)
+    print("\n\n".join(answers) or "There are no jobs in the queue to explain.")
+
+
+def _samples(pool: Pool, selection: Selection) -> Iterator[ClassAd]:
+    if selection.jobs and all(proc != WHOLE_CLUSTER for _, proc in selection.jobs):
+        yield from pool.jobs(selection)
+        return
+    clusters = pool.summaries(selection)
+    clusters.sort(key=lambda each: not {Status.IDLE, Status.HELD} & each.counts.keys())
+    for cluster in islice(clusters, MAX_CLUSTERS):
+        present = [status for status, count in cluster.counts.items() if count]
+        waiting = [status for status in present if status in (Status.IDLE, Status.HELD)]
+        for status in sorted(waiting) or present[:1]:
+            wanted = f"JobStatus == {status} && ({selection.constraint or 'true'})"
+            yield from pool.jobs(cluster.id, constraint=wanted, limit=1)
+
+
+def _answer(pool: Pool, job: ClassAd) -> list[str]:
+    id = f"{job.integer('ClusterId')}.{job.integer('ProcId')}"
+    match job.integer("JobStatus"):
+        case Status.IDLE:
+            return [f"Job {id} is idle.", *_why_idle(pool, job)]
+        case Status.HELD:
+            remedy = _REMEDIES.get(job.integer("HoldReasonCode"), _RESUBMIT)
+            return [
+                f"Job {id} is held: {job.text('HoldReason')}",
+                remedy.format(job=id, release=f"condor_release {id}"),
+            ]
+        case Status.REMOVED:
+            return [f"Job {id} was removed: {job.text('RemoveReason', 'no reason was given')}"]
+        case Status.COMPLETED if job.holds("ExitBySignal"):
+            return [f"Job {id} was ended by signal {job.integer('ExitSignal')}."]
+        case Status.COMPLETED:
+            return [f"Job {id} has completed, with exit code {job.integer('ExitCode')}."]
+    where = f" on {host}" if (host := job.text("RemoteHost")) else ""
+    return [f"Job {id} is running{where}."]
+
+
+def _why_idle(pool: Pool, job: ClassAd) -> list[str]:
+    try:
+        return pool.links.call(NEGOTIATOR, Explain(job.flat(), pool.schedd), PATIENCE)
+    except Unreachable as error:
+        return [f"The negotiator, which matches jobs with workers, does not answer: {error}"]
