@@ -52,7 +52,7 @@ def test_the_requirements_see_both_priorities():
 )
 def test_rank_preempts_whatever_the_shares(knobs):
     world, _ = full_pool({"RANK": PREFERS_BOB}, **knobs)
-    bob = world.submit(job("bob"), 100, duration=1)
+    bob = world.submit(job("bob"), 1000, duration=1)
     assert world.run(20).cores() == {"bob": 8}
     assert (world.batches[1].evicted, bob.evicted) == (8, 0)
 

@@ -68,9 +68,10 @@ def test_reused_claims_yield_to_a_second_user(cpus):
 
 def test_recall_finds_the_short_jobs_among_long_ones():
     world = pool_of(64, size=16)
-    world.submit(job("alice", memory=100), 2, duration=0.5).idle = MANY
-    world.pool.schedds["s0"].wants[1].idle = 2
-    world.submit(job("alice"), 62)
+    short = world.submit(job("alice", memory=100), 1, duration=0.5)
+    world.submit(job("alice"), 63)
+    world.run()
+    short.idle = MANY
     world.run(2).submit(job("bob"), 1)
     assert world.run(3).cores()["bob"] == 1
 
@@ -203,7 +204,7 @@ def test_a_big_job_is_not_starved(owner):
 def test_without_reservations_it_is():
     world = staggered(pool_of(4, NEGOTIATOR_RESERVE_FRACTION=0), "alice")
     big = world.submit(job("bob", cpus=4))
-    world.run(1)
+    world.run(8)
     assert not big.started
 
 
@@ -253,7 +254,9 @@ def test_the_first_format_stays_readable(tmp_path, uid, limits):
     assert (pool.ledger.priority("al", 9), pool.ledger.limits_used) == (20, limits)
 
 
-@pytest.mark.parametrize(("text", "cause"), [('{"format": 2}', "newer release"), ("{", "cannot read")])
+@pytest.mark.parametrize(
+    ("text", "cause"), [('{"format": 2}', "newer release"), ("{", "cannot read")]
+)
 def test_other_files_are_refused(tmp_path, text, cause):
     (path := tmp_path / "accounts.json").write_text(text)
     with pytest.raises(Error, match=cause):

@@ -60,7 +60,7 @@ _REMEDIES = {
 def main(argv: list[str]) -> int:
     arguments = COMMAND.parse(argv)
     with connect(schedd=arguments.value("name") or None) as pool:
-        constraint = constraint_of(arguments)
+        constraint = arguments.value("constraint")
         report(pool, select(arguments.words, constraint, mine=not (arguments.words or constraint)))
     return 0
 
