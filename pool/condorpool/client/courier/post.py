@@ -78,7 +78,7 @@ class Post:
         import subprocess
 
         # The shell exits at once, so that this process has no child to wait for.
-        command = ["/bin/sh", "-c", '"$@" &', "sh", sys.executable, "-m", module, *arguments]
+        command = ["/bin/sh", "-c", '"$@" &', "sh", sys.executable, "-Pm", module, *arguments]
         with open(self.path("courier.log"), "ab") as log:
             subprocess.run(
                 command,
