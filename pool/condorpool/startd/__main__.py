@@ -1,9 +1,22 @@
+import argparse
+from functools import partial
+from pathlib import Path
+
 from condorpool.daemon.arguments import parse_arguments
 from condorpool.daemon.process import run
-from condorpool.startd.server import serve
+from condorpool.startd.server import Offer, serve
 from condorpool.wire.identity import Role
 
-given = parse_arguments()
-# The worker changes folder to start each job.
-paths = given.dir.resolve(), given.credentials.absolute(), given.settings.absolute()
-run(Role.WORKER, serve, given._replace(dir=paths[0], credentials=paths[1], settings=paths[2]))
+parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+parser.add_argument("--cpus", type=int, default=0)
+parser.add_argument("--memory", type=int, default=0)
+parser.add_argument("--hide", type=Path, action="append", default=[])
+own, common = parser.parse_known_args()
+given = parse_arguments(common)
+# The worker changes folder to start each job, and so can use no relative path.
+given = given._replace(
+    dir=given.dir.resolve(),
+    credentials=given.credentials.absolute(),
+    settings=given.settings.absolute(),
+)
+run(Role.WORKER, partial(serve, Offer(own.cpus, own.memory, own.hide)), given)

@@ -3,6 +3,9 @@
 import asyncio
 import os
 import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from typing import BinaryIO
 
 import msgspec
 
@@ -18,6 +21,7 @@ from condorpool.wire.messages.worker import Inspect
 
 MAX_SHELLS = 16
 """In one job."""
+POLL_INTERVAL = 0.05
 ABANDONED_AFTER = 4 * ask.LONGEST_WAIT
 
 
@@ -39,12 +43,13 @@ class Inspector:
 
     async def _answer(self, job: tuple[str, int, int], question: ask.AnyQuestion) -> object:
         if isinstance(question, ask.Tail):
-            return _tail(self._running(job), question)
+            return await _tail(await self._running(job), question)
         if isinstance(question, ask.OpenShell):
+            execution = await self._running(job)
             if sum(key[:3] == job for key in self._shells) >= MAX_SHELLS:
                 raise Error(f"the job has {MAX_SHELLS} sessions already")
             key = (*job, secrets.token_hex(8))
-            self._shells[key] = Shell(self._running(job), self._processes, question)
+            self._shells[key] = Shell(execution, self._processes, question)
             self._keep(key)
             return key[3]
         key = (*job, question.session)
@@ -59,11 +64,18 @@ class Inspector:
         self._close(key)
         return None
 
-    def _running(self, job: tuple[str, int, int]) -> Execution:
-        for key, execution in self._runner.executions.items():
-            if (key.schedd, *key.attempt[:2]) == job and execution.pid:
-                return execution
-        raise Error("the job is not running")
+    async def _running(self, job: tuple[str, int, int]) -> Execution:
+        executions = self._runner.executions
+        keys = [key for key in executions if (key.schedd, *key.attempt[:2]) == job]
+        if not keys:
+            raise Error("the job is not running")
+        execution = executions[key := max(keys)]
+        await _until(lambda: execution.pid or key not in executions)
+        if not execution.pid:
+            raise Error(
+                "the job's files are on their way" if key in executions else "the job has ended"
+            )
+        return execution
 
     def _keep(self, key: tuple[str, int, int, str]) -> Shell:
         shell = self._shells[key]
@@ -80,25 +92,33 @@ class Inspector:
         shell.close()
 
 
-def _tail(execution: Execution, tail: ask.Tail) -> ask.Piece:
+async def _tail(execution: Execution, tail: ask.Tail) -> ask.Piece:
     assert execution.plan
     launch = execution.plan()
     streams = {STDOUT: launch.stdout, STDERR: launch.stderr}
     path = streams.get(tail.name) or os.path.join(launch.folder, tail.name)
     if path == os.devnull:
-        raise Error(f"the job keeps no {'output' if tail.name == STDOUT else 'error'} file")
+        raise Error(f"the job names no {'output' if tail.name == STDOUT else 'error'} file")
     try:
         descriptor = execution.read_as_job(path)
     except OSError as error:
         raise Error(f"cannot read {tail.name}: {error.strerror}") from error
+    # The file is held open while waiting, so the job's last words outlast its sandbox.
     with open(descriptor, "rb") as file:
-        size = file.seek(0, os.SEEK_END)
-        # A file that has shrunk was written anew.
-        file.seek(
-            max(0, size + tail.offset)
-            if tail.offset < 0
-            else tail.offset
-            if tail.offset <= size
-            else 0
-        )
+        await _until(lambda: not (tail.wait and execution.pid) or _size(file) != tail.offset)
+        size = _size(file)
+        start = max(0, size + tail.offset) if tail.offset < 0 else tail.offset
+        file.seek(start if start <= size else 0)  # one that has shrunk was written anew
         return ask.Piece(file.read(CHUNK), file.tell())
+
+
+def _size(file: BinaryIO) -> int:
+    return os.fstat(file.fileno()).st_size
+
+
+async def _until(condition: Callable[[], object]) -> None:
+    """Wait for the condition, or until it is time to answer anyway."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(ask.LONGEST_WAIT):
+            while not condition():
+                await asyncio.sleep(POLL_INTERVAL)

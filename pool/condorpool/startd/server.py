@@ -7,6 +7,7 @@ import signal
 import time
 from collections import deque
 from pathlib import Path
+from typing import NamedTuple
 
 from condorpool.daemon.process import Daemon
 from condorpool.daemon.uplink import Uplink
@@ -36,8 +37,17 @@ MAX_MEMORY_MARGIN = 256 << 10
 log = logging.getLogger(__name__)
 
 
+class Offer(NamedTuple):
+    """What the owner of a host has said on the command line."""
+
+    cpus: int
+    memory: int
+    """MiB. With `cpus`, it stands in for what would be detected, unless it is 0."""
+    hidden: list[Path]
+
+
 class Server:
-    def __init__(self, daemon: Daemon) -> None:
+    def __init__(self, offer: Offer, daemon: Daemon) -> None:
         config, arguments = daemon.config, daemon.arguments
         self._daemon = daemon
         self._epoch = time.time() - uptime()
@@ -45,7 +55,8 @@ class Server:
         self._done = asyncio.Event()
         hidden = filter(None, map(str.strip, config.text("JOB_HIDDEN_PATHS").split(",")))
         isolation = Isolation(
-            [daemon.dir, arguments.credentials, *map(Path, hidden)], config.boolean("ISOLATE_JOBS")
+            [daemon.dir, arguments.credentials, *offer.hidden, *map(Path, hidden)],
+            config.boolean("ISOLATE_JOBS"),
         )
         processes = Processes(daemon.dir)
         self._links = Links(daemon, self.feed, self._needs_link, self._inspect)
@@ -55,6 +66,7 @@ class Server:
         token, cleared = succeed(daemon.dir)
         facts = {"JobIsolation": isolation.level, "WorkerGroup": arguments.group}
         host = detect_host(daemon.name, daemon.dir, dict(facts))
+        host = host._replace(cpus=offer.cpus or host.cpus, memory=offer.memory or host.memory)
         identity = Identity(token, arguments.instance, cleared)
         self._state = WorkerState(identity, config, host, self._now(), _memory_room())
         routes = Routes()
@@ -176,5 +188,5 @@ def _memory_room() -> int:
     return max(limit - OWN_MEMORY - min(limit // 10, MAX_MEMORY_MARGIN), limit // 2)
 
 
-async def serve(daemon: Daemon) -> None:
-    await Server(daemon).run()
+async def serve(offer: Offer, daemon: Daemon) -> None:
+    await Server(offer, daemon).run()

@@ -28,6 +28,8 @@ class Tail(Question[Piece]):
     """`job.STDOUT`, `job.STDERR`, or a file in the job's folder."""
     offset: int
     """A negative one counts from the end."""
+    wait: bool = False
+    """Hold the answer back until the file has grown, or the job has ended."""
 
 
 class OpenShell(Question[str]):

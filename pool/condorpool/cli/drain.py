@@ -1,0 +1,45 @@
+"""`condor_drain`: have a worker take no more jobs, or take them again."""
+
+from condorpool.cli.options import Command, Option, UsageError
+from condorpool.client.links import COLLECTOR
+from condorpool.client.pool import connect
+from condorpool.wire.messages.collector import Drain
+
+COMMAND = Command(
+    "condor_drain [OPTION...] WORKER...",
+    "Have workers take no more jobs. They stay drained until you cancel that.",
+    (
+        Option("g|raceful", "", "Let jobs run for up to the group's drainTimeout (the default)"),
+        Option("q|uick", "", "Vacate jobs now, with their kill signal"),
+        Option("f|ast", "", "Kill jobs now. Like vacated ones, they run again elsewhere"),
+        Option("t|imeout", "SECONDS", "Vacate the jobs that still run after this time"),
+        Option("rea|son", "TEXT", "Shown as DrainReason"),
+        Option("res|ume-on-completion", "", "Take jobs again once empty"),
+        Option("c|ancel", "", "End your drain"),
+    ),
+    ("condor_drain demo-worker-default-1", "condor_drain -cancel demo-worker-default-1"),
+)
+
+
+def main(argv: list[str]) -> int:
+    arguments = COMMAND.parse(argv)
+    if not arguments.words:
+        raise UsageError("name a worker; `condor_status -af Machine` lists them")
+    vacate_after = 0.0 if arguments.has("quick", "fast") else arguments.number("timeout")
+    with connect() as pool:
+        for word in arguments.words:
+            request = Drain(
+                machine=word.rpartition("@")[2],
+                by="admin",
+                cancel=arguments.has("cancel"),
+                vacate_after=vacate_after,
+                resume=arguments.has("resume-on-completion"),
+                reason=arguments.value("reason", f"by {pool.user}"),
+            )
+            state = pool.links.call(COLLECTOR, request)
+            if not request.cancel:
+                print(f"Sent request to drain the startd {request.machine}.")
+            else:
+                rest = f" It is still drained for: {state.by}." if state.draining else ""
+                print(f"Sent request to cancel draining on {request.machine}.{rest}")
+    return 0

@@ -1,0 +1,78 @@
+"""`condor_tail`: show the end of a running job's output, or of a file in its folder."""
+
+import sys
+import time
+
+from condorpool.cli.inspecting import RETRY_INTERVAL, RunningJob
+from condorpool.cli.options import Command, Option, UsageError
+from condorpool.client.pool import connect
+from condorpool.job import STDERR, STDOUT, Status
+from condorpool.wire.errors import WireError
+from condorpool.wire.messages.files import CHUNK
+from condorpool.wire.messages.inspection import Tail
+
+COMMAND = Command(
+    "condor_tail [OPTION...] JOB [FILE...]",
+    "Show the end of a running job's standard output, or of files in its folder.",
+    (
+        Option("f|ollow", "", "Go on showing what is added, until the job ends"),
+        Option("m|axbytes", "BYTES", "Begin this far from the end (default 1024)"),
+        Option("s|tderr", "", "Show standard error instead"),
+        Option("no|-stdout", "", "Do not show standard output"),
+        Option("a|uto-retry", "", "Wait for the job to start"),
+        Option("n|ame", "SCHEDD", "Ask this schedd, and not your home one"),
+    ),
+    ("condor_tail -f 42.0", "condor_tail -maxbytes 10000 42.0 progress.log"),
+)
+PATIENCE = 60.0
+"""For how long `-follow` tries to get through again, while the job is said to be running."""
+
+
+def main(argv: list[str]) -> int:
+    arguments = COMMAND.parse(argv)
+    if not arguments.words:
+        raise UsageError("name a job, such as 42.0")
+    word, *names = arguments.words
+    if arguments.has("stderr"):
+        names.insert(0, STDERR)
+    elif not (names or arguments.has("no-stdout")):
+        names = [STDOUT]
+    most = arguments.integer("maxbytes")
+    if not names or (most is not None and most < 1):
+        raise UsageError("that leaves nothing to show")
+    offsets = dict.fromkeys(names, -(most or 1024))
+    with connect(schedd=arguments.value("name")) as pool:
+        job = RunningJob(pool, word)
+        if arguments.has("auto-retry"):
+            job.await_start()
+        _show(job, offsets, wait=False)
+        if arguments.has("follow"):
+            _follow(job, offsets)
+    return 0
+
+
+def _show(job: RunningJob, offsets: dict[str, int], wait: bool) -> None:
+    for name in offsets:
+        while True:
+            piece = job.ask(Tail(name, offsets[name], wait))
+            offsets[name] = piece.end
+            sys.stdout.buffer.write(piece.data)
+            sys.stdout.buffer.flush()
+            if len(piece.data) < CHUNK:
+                break
+
+
+def _follow(job: RunningJob, offsets: dict[str, int]) -> None:
+    heard, alone = time.monotonic(), len(offsets) == 1
+    while True:
+        try:
+            _show(job, offsets, wait=alone)
+        except WireError:
+            if job.status() != Status.RUNNING:
+                return
+            if time.monotonic() - heard > PATIENCE:
+                raise
+            time.sleep(RETRY_INTERVAL)
+        else:
+            heard = time.monotonic()
+            time.sleep(0 if alone else RETRY_INTERVAL)
