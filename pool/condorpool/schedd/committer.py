@@ -43,7 +43,7 @@ class Committer:
 
     def check(self) -> None:
         if self.trouble:
-            raise self._refusal()
+            raise _refusal(self.trouble)
 
     async def flushed(self) -> None:
         """Wait until all that has happened so far is on disk."""
@@ -74,12 +74,11 @@ class Committer:
             self._work.clear()
             dropped = self._store.blobs_of(changes.parcels) if changes.parcels else set()
             writes = change_writes(changes)
-            stored = await self._try([*writes, *chain.from_iterable(w for w, _ in extras)])
+            failure = await self._try([*writes, *chain.from_iterable(w for w, _ in extras)])
             for _, done in extras:
-                done.set_result(None) if stored else done.set_exception(self._refusal())
-            while not stored:
-                await asyncio.sleep(RETRY_INTERVAL)
-                stored = await self._try(writes)
+                done.set_exception(_refusal(failure)) if failure else done.set_result(None)
+            if failure:
+                await self._persist(writes)
             self._follow_up(changes)
             self._spool.collect(dropped)
 
@@ -92,23 +91,28 @@ class Committer:
             callback()
         self.notify()
 
-    async def _try(self, writes: list[Write]) -> bool:
+    async def _persist(self, writes: list[Write]) -> None:
+        while failure := await self._try(writes):
+            if not self.trouble:
+                log.error("cannot write the queue, so nothing starts or ends: %s", failure)
+            self.trouble = failure
+            while self._waiting:
+                if not (done := self._waiting.popleft()[1]).done():
+                    done.set_exception(_refusal(failure))
+            await asyncio.sleep(RETRY_INTERVAL)
+        if self.trouble:
+            log.info("the queue can be written again")
+        self.trouble = ""
+
+    async def _try(self, writes: list[Write]) -> str:
+        """Commit, or return why not."""
         try:
             if writes:
                 await self._commit(writes)
         except sqlite3.OperationalError as error:
             self._db.rollback()
-            if not self.trouble:
-                log.error("cannot write the queue, so nothing starts or ends: %s", error)
-            self.trouble = str(error)
-            while self._waiting:
-                if not (done := self._waiting.popleft()[1]).done():
-                    done.set_exception(self._refusal())
-            return False
-        if self.trouble and writes:
-            log.info("the queue can be written again")
-        self.trouble = ""
-        return True
+            return str(error)
+        return ""
 
     async def _commit(self, writes: list[Write]) -> None:
         self._db.execute("BEGIN IMMEDIATE")
@@ -122,5 +126,6 @@ class Committer:
                     await asyncio.sleep(0)
         await asyncio.get_running_loop().run_in_executor(self._thread, self._db.commit)
 
-    def _refusal(self) -> CannotStore:
-        return CannotStore(f"the schedd cannot write to its disk ({self.trouble}); try later")
+
+def _refusal(cause: str) -> CannotStore:
+    return CannotStore(f"the schedd cannot write to its disk ({cause}); try later")

@@ -34,7 +34,7 @@ from condorpool.wire.messages.worker import (
 )
 
 SLOW_AFTER = 0.5
-GIVE_UP_AFTER = 8.0
+GIVE_UP_AFTER = 6.0
 MIN_LEASE = 5.0
 _MAX_VERDICTS = 64
 

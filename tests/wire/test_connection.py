@@ -1,0 +1,162 @@
+"""Connections over real TLS on loopback, with both ends in this process."""
+
+import asyncio
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from condorpool.errors import Error
+from condorpool.wire import codec, connection
+from condorpool.wire.address import Address
+from condorpool.wire.authority import Authority
+from condorpool.wire.connection import Connection, Routes
+from condorpool.wire.errors import Refused, Unreachable
+from condorpool.wire.identity import Identity, Role, tls_context
+from condorpool.wire.listener import Listener
+from condorpool.wire.message import Request, Stream, only
+
+
+class Echo(Request[bytes]):
+    roles = only(Role.USER)
+    data: bytes
+
+
+class Hang(Request[None]):
+    roles = only(Role.USER)
+
+
+class Flood(Stream[bytes]):
+    roles = only(Role.USER)
+
+
+class Unheard(Request[None]):
+    pass
+
+
+class Server:
+    def __init__(self, folder):
+        self.folder, self.flooded = folder, 0
+        self.hanging, self.cancelled = asyncio.Event(), asyncio.Event()
+        self.authority = Authority.create(datetime.now(UTC), timedelta(days=1))
+        routes = Routes()
+        routes.on(Echo, self.echo)
+        routes.on(Hang, self.hang)
+        routes.on(Flood, self.flood)
+        tls = self.tls(Role.SCHEDD, server=True)
+        self.listener = Listener("127.0.0.1", 0, routes, lambda: tls, lambda _: "")
+        self.address = Address("127.0.0.1", self.listener.port)
+
+    def tls(self, role=Role.USER, server=False, age=0):
+        made = datetime.now(UTC) - timedelta(days=age)
+        pair = self.authority.issue(Identity(role, "ann"), made, timedelta(days=1))
+        pair.save(self.folder, self.authority.pair.certificate)
+        return tls_context(self.folder, server=server)
+
+    def dial(self, **options):
+        return Connection.open(self.address, self.tls(**options), Role.SCHEDD)
+
+    async def raw(self):
+        reader, writer = await asyncio.open_connection(*self.address[:2], ssl=self.tls())
+        writer.write(codec.GREETING)
+        return reader, writer
+
+    def echo(self, _, request):
+        if not request.data:
+            raise Error("nothing to echo")
+        return request.data
+
+    async def hang(self, *_):
+        self.hanging.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            self.cancelled.set()
+
+    async def flood(self, *_):
+        while self.flooded < 1 << 30:
+            self.flooded += 1 << 16
+            yield bytes(1 << 16)
+
+
+@pytest.fixture
+async def server(tmp_path):
+    server = Server(tmp_path)
+    yield server
+    server.listener.close()
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.01)
+
+
+async def test_a_request_that_hangs_delays_no_other_and_is_cancelled_at_its_deadline(server):
+    link = await server.dial()
+    hung = asyncio.create_task(link.call(Hang(), timeout=0.2))
+    await server.hanging.wait()
+    assert await link.call(Echo(b"x")) == b"x"
+    with pytest.raises(Unreachable, match="no answer to Hang"):
+        await hung
+    await server.cancelled.wait()
+
+
+async def test_refusals_leave_the_connection_open(server):
+    link = await server.dial()
+    with pytest.raises(Refused, match="nothing to echo"):
+        await link.call(Echo(b""))
+    with pytest.raises(Refused, match="does not take 'Unheard'"):
+        await link.call(Unheard())
+    assert await link.call(Echo(b"x")) == b"x"
+
+
+async def test_a_message_out_of_role_closes_that_connection_only(server):
+    user, worker = await server.dial(), await server.dial(role=Role.WORKER)
+    with pytest.raises(Unreachable, match="the role worker may not send Echo"):
+        await worker.call(Echo(b"x"))
+    assert await user.call(Echo(b"x")) == b"x"
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [b"\xff\xff\xff\xff", b"\0\0\0\2\x93\xa4", codec.frame("Echo", 1, {"data": 7})],
+    ids=["oversized", "truncated", "mistyped"],
+)
+async def test_a_broken_message_closes_that_connection_only(server, bad):
+    good = await server.dial()
+    reader, writer = await server.raw()
+    writer.write(bad)
+    assert list(codec.FrameReader().feed(await reader.read()))[-1].kind == codec.REFUSAL
+    assert await good.call(Echo(b"x")) == b"x"
+
+
+async def test_a_peer_of_the_wrong_role_or_with_an_expired_certificate_is_refused(server):
+    with pytest.raises(Unreachable, match="it is a schedd, not a collector"):
+        await Connection.open(server.address, server.tls(), Role.COLLECTOR)
+    with pytest.raises(Unreachable):
+        await server.dial(age=2)
+
+
+async def test_a_stream_waits_for_a_reader_and_then_drops_it(server, monkeypatch):
+    monkeypatch.setattr(connection, "SLOW_READER_TIMEOUT", 0.3)
+    _, writer = await server.raw()
+    writer.write(codec.frame("Flood", 1, Flood()))
+    await until(lambda: server.flooded and not server.listener.connections)
+    assert server.flooded < connection.MAX_UNSENT
+
+
+async def test_answers_that_are_never_read_do_not_pile_up(server, monkeypatch):
+    monkeypatch.setattr(connection, "MAX_UNSENT", 1 << 20)
+    _, writer = await server.raw()
+    await until(lambda: server.listener.connections)
+    (accepted,) = server.listener.connections
+    writer.writelines(codec.frame("Echo", n, Echo(bytes(1 << 20))) for n in range(1, 40))
+    await until(lambda: accepted.reason)
+    assert accepted.reason == "it reads too slowly"
+
+
+async def test_a_peer_that_stops_its_heartbeat_is_dropped(server):
+    reader, writer = await server.raw()
+    writer.write(codec.frame(codec.PING, 0, 0.05))
+    assert codec.PONG in [frame.kind for frame in codec.FrameReader().feed(await reader.read())]
+    await until(lambda: not server.listener.connections)
