@@ -49,8 +49,7 @@ def split(text: str) -> list[str]:
     """The words of an ad's `Arguments` or `Environment`."""
     if "'" not in text:
         return _BARE_WORD.findall(text)
-    if text.count("'") % 2:
-        raise QuotingError("a single quote is never closed; inside single quotes, write '' for one")
+    _check_groups(text)
     return [_GROUP.sub(_ungroup, word) for word in _WORD.findall(text)]
 
 
@@ -84,7 +83,7 @@ def is_new_syntax(value: str) -> bool:
 def read_arguments(value: str) -> list[str]:
     """The words of a submit file's `arguments`."""
     if is_new_syntax(value):
-        return split(_without_double_quotes(value))
+        return split(without_double_quotes(value))
     if _BARE_DOUBLE_QUOTE.search(value):
         raise QuotingError(
             "quoting here is not the shell's: put double quotes around the whole value and single "
@@ -96,8 +95,22 @@ def read_arguments(value: str) -> list[str]:
 def read_environment(value: str) -> dict[str, str]:
     """The variables of a submit file's `environment`."""
     if is_new_syntax(value):
-        return _variables(split(_without_double_quotes(value)))
+        return _variables(split(without_double_quotes(value)))
     return _old_variables(value)
+
+
+def without_double_quotes(value: str) -> str:
+    """A submit file's value in the new syntax, checked, as an ad holds it."""
+    quoted = _DOUBLE_QUOTED.match(value)
+    if not quoted:
+        raise QuotingError("the opening double quote is never closed")
+    if rest := value[quoted.end() :].strip():
+        raise QuotingError(
+            f"{rest[:80]!r} follows the closing double quote; one pair goes around the whole "
+            'value, single quotes group words, and "" stands for a double quote'
+        )
+    _check_groups(value)
+    return quoted[1].replace('""', '"')
 
 
 def _group(word: str) -> str:
@@ -114,16 +127,9 @@ def _double_quote(text: str) -> str:
     return '"' + text.replace('"', '""') + '"'
 
 
-def _without_double_quotes(value: str) -> str:
-    quoted = _DOUBLE_QUOTED.match(value)
-    if not quoted:
-        raise QuotingError("the opening double quote is never closed")
-    if rest := value[quoted.end() :].strip():
-        raise QuotingError(
-            f"{rest!r} follows the closing double quote; one pair goes around the whole value, "
-            'single quotes group words, and "" stands for a double quote'
-        )
-    return quoted[1].replace('""', '"')
+def _check_groups(text: str) -> None:
+    if text.count("'") % 2:
+        raise QuotingError("a single quote is never closed; inside single quotes, write '' for one")
 
 
 def _old_variables(text: str) -> dict[str, str]:

@@ -36,6 +36,7 @@ _NEW_JOB: Attrs = {
 
 _DERIVATIONS = (
     program.universe,
+    program.container_image,
     program.executable,
     program.folder,
     program.user_log,
@@ -45,6 +46,7 @@ _DERIVATIONS = (
     policy.retries,
     policy.checkpoints,
     policy.accounting,
+    policy.concurrency,
     resources.gpus,
     resources.memory_retries,
     resources.rank,

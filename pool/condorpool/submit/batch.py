@@ -1,10 +1,12 @@
 """The jobs of one queue statement: what each command says for each of them.
 
 Only what differs between the jobs is worked out for each. A command that uses no per-job macro is
-read once, and so is each distinct text of one that does.
+read once.
 """
 
+import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple, NoReturn, TypeVar
 
 from condorpool.classad import Attrs, Expr, Stored
@@ -21,6 +23,8 @@ from condorpool.submit.variables import Variables
 
 T = TypeVar("T")
 
+_SAMPLE = 1000
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _UNDEFINED = Expr("undefined")
 """What `+Attribute =` gives: the attribute is there, which None would not say."""
 
@@ -79,17 +83,26 @@ class Batch:
     def _read(self, command: Command) -> Setting:
         name, place = next(self._given[name] for name in command.names() if name in self._given)
         texts = self._variables.expand(name, place)
-        values: dict[str, Stored] = dict.fromkeys(texts)
+        if _NOT_TEXT.search("".join(texts)):
+            raise SubmitError(f"{place}: {name} has a NUL character, or bytes that are not UTF-8")
+        if command.name == "initialdir":
+            self._variables.enter(texts)
+        values: list[Stored] = []
+        read = command.read if _mostly_distinct(texts) else cache(command.read)
         try:
-            for text in filter(None, values):
-                values[text] = command.read(text)
+            for text in texts:
+                values.append(read(text) if text else None)
         except Error as error:
             problem = f"{name} = {shortened(text)}: {error}{hint_for(name, text)}"
             raise SubmitError(f"{place}: {problem}") from None
-        column = list(map(values.__getitem__, texts))
         if is_custom_attribute(name):
-            column = [_UNDEFINED if value is None else value for value in column]
-        return Setting(command, name, place, texts, column)
+            values = [_UNDEFINED if value is None else value for value in values]
+        return Setting(command, name, place, texts, values)
+
+
+def _mostly_distinct(texts: list[str]) -> bool:
+    sample = texts[:_SAMPLE]
+    return 2 * len(set(sample)) > len(sample)
 
 
 class Job:

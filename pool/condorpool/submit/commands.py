@@ -80,7 +80,8 @@ _should_transfer = one_of(
     "YES, NO or IF_NEEDED",
 )
 _when_to_transfer = one_of(
-    {when.lower(): when for when in ("ON_EXIT", "ON_EXIT_OR_EVICT", "ON_SUCCESS", "NEVER")},
+    {when.lower(): when for when in ("ON_EXIT", "ON_EXIT_OR_EVICT", "ON_SUCCESS")}
+    | {"always": "ON_EXIT_OR_EVICT", "never": None},
     "ON_EXIT, ON_EXIT_OR_EVICT or ON_SUCCESS",
 )
 _notification = one_of(
@@ -89,6 +90,7 @@ _notification = one_of(
 )
 
 _PROGRAM = (
+    Command("initialdir", None, text, "Iwd initial_dir job_iwd"),
     Command("universe", None, _universe, "JobUniverse"),
     Command("executable", None, text, "Cmd"),
     Command("arguments", "Args", values.old_arguments),
@@ -96,7 +98,6 @@ _PROGRAM = (
     Command("shell", "Arguments", values.shell_arguments, ""),
     Command("environment", "Environment", values.environment, "Env"),
     Command("getenv", None, text, "get_env"),
-    Command("initialdir", None, text, "Iwd initial_dir job_iwd"),
     Command("input", "In", text, "stdin"),
     Command("output", "Out", text, "stdout"),
     Command("error", "Err", text, "stderr"),
@@ -112,7 +113,7 @@ _PROGRAM = (
 _FILES = (
     Command("should_transfer_files", "ShouldTransferFiles", _should_transfer),
     Command("when_to_transfer_output", None, _when_to_transfer, "WhenToTransferOutput"),
-    Command("transfer_executable", "TransferExecutable", boolean),
+    Command("transfer_executable", "TransferExecutable", values.unless_false),
     Command("transfer_input", "TransferIn", boolean),
     Command("transfer_output", "TransferOut", boolean),
     Command("transfer_error", "TransferErr", boolean),
@@ -202,6 +203,7 @@ _REFUSED = (
     Command("use_scitokens", None, text, "use_scitoken", _CREDENTIALS, "false"),
     Command("scitokens_file", "ScitokensFile", text, lack=_CREDENTIALS),
     Command("use_oauth_services", "OAuthServicesNeeded", values.word_list, lack=_CREDENTIALS),
+    Command("vm_type", "JobVMType", text, lack=_UNSUPPORTED),
     Command("grid_resource", "GridResource", text, lack=_UNSUPPORTED),
     Command("output_directory", "OutputDirectory", text, lack=_UNSUPPORTED),
     Command("remote_initialdir", "RemoteIwd", text, lack=_UNSUPPORTED),
@@ -282,7 +284,7 @@ _HARMLESS = (
 )
 
 COMMANDS = _PROGRAM + _FILES + _RESOURCES + _POLICY + _REFUSED + _HARMLESS
-"""Where two give the same attribute, the later wins."""
+"""In the order in which they are read. Where two give the same attribute, the later wins."""
 
 MISTAKEN = {
     "request_cpu": "request_cpus",

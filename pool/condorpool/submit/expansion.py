@@ -70,6 +70,8 @@ class Expander:
                 raise SubmitError(f"{place}: {_why_unreadable(line)}")
             on_queue(arguments, place, reader)
         self.notes.warnings += reader.warnings
+        if mistake := self.macros.get("queue"):
+            raise SubmitError(f"{mistake.place}: a queue statement has no equals sign")
 
     def items(self, arguments: str, place: Place, next_line: Callable[[], str | None]) -> Items:
         expanded = self.macros.expand(arguments, place)

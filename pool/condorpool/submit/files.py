@@ -7,12 +7,15 @@ executable or the initial folder is an error, while other files may still be mis
 import os
 import stat
 from collections.abc import Iterator
+from itertools import islice
 
 from condorpool.classad import Attrs
 from condorpool.submit.batch import Batch, Setting
 from condorpool.submit.columns import spread
 from condorpool.submit.notes import Notes, SubmitError
 from condorpool.submit.values import KIB
+
+MAX_FAULTS = 20
 
 _SHEBANG_BYTES = 4096
 
@@ -31,7 +34,7 @@ def check_files(batch: Batch, notes: Notes) -> None:
             notes.warn(setting.place, fault)
     if batch.context.check_files and mode not in ("true", "yes", "1"):
         say = notes.warn if mode == "warn" else notes.refuse
-        for setting, fault in _other_faults(batch):
+        for setting, fault in islice(_other_faults(batch), MAX_FAULTS):
             say(setting.place, f"{setting.name}: {fault}")
 
 

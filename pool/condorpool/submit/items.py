@@ -4,12 +4,11 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from condorpool.errors import Error
 from condorpool.macros import Place, read_file
 from condorpool.macros.files import command_output
 from condorpool.submit.context import Context
-from condorpool.submit.notes import Notes
-from condorpool.submit.queue import Queue, fields_of, meaningful, names_in, words_in
+from condorpool.submit.notes import Notes, shortened
+from condorpool.submit.queue import Queue, fields_of, names_in, rows_in, words_in
 
 DEFAULT_NAME = "Item"
 
@@ -38,9 +37,7 @@ def load_items(queue: Queue, context: Context, notes: Notes, place: Place) -> It
     if not queue.keyword:
         return Items(queue.repeats, range(1), {})
     if queue.keyword == "from":
-        rows = meaningful(
-            _lines_from(queue.source, context) if queue.lines is None else queue.lines
-        )
+        rows = rows_in(_lines_from(queue.source, context) if queue.lines is None else queue.lines)
     else:
         rows = words_in(queue.lines or [queue.source])
     if queue.keyword == "matching":
@@ -50,6 +47,8 @@ def load_items(queue: Queue, context: Context, notes: Notes, place: Place) -> It
     is_table = queue.qualifier == "table"
     if is_table and rows:
         names = names_in(rows.pop(0))
+    if comment := next((row for row in rows if row[0] == "#"), None):
+        notes.warn(place, f"{shortened(comment)!r} makes a job: only inline lists have comments")
     if not rows:
         notes.warn(place, "the list has no items, so this line makes no jobs")
     variables = fields_of(rows[queue.selection], names, commas_only=is_table)
@@ -57,8 +56,6 @@ def load_items(queue: Queue, context: Context, notes: Notes, place: Place) -> It
 
 
 def _lines_from(source: str, context: Context) -> list[str]:
-    if not source:
-        raise Error("a file, a command or a list in parentheses must follow 'from'")
     if source.endswith("|"):
         return command_output(source[:-1], context.cwd).split("\n")
     path = "/dev/stdin" if source == "-" else os.path.join(context.cwd, source)

@@ -53,3 +53,9 @@ def accounting(job: Job) -> Attrs:
         attrs["AcctGroupUser"] = user
         attrs["AccountingGroup"] = f"{group}.{user}" if group else user
     return attrs
+
+
+def concurrency(job: Job) -> Attrs:
+    if job.has("concurrency_limits") and job.has("concurrency_limits_expr"):
+        job.fail("concurrency_limits_expr", "concurrency_limits is given too; keep one of them")
+    return {}

@@ -1,8 +1,8 @@
 """Derivations of what a job runs, where, and how its files travel."""
 
+import os
 import re
 from fnmatch import fnmatchcase
-from os.path import join
 
 from condorpool.classad import Attrs
 from condorpool.job import words
@@ -12,9 +12,13 @@ from condorpool.submit.commands import UNIVERSES
 _UNIVERSE_NEEDS = {
     "docker": "docker_image",
     "grid": "grid_resource",
+    "java": "arguments",
     "parallel": "machine_count",
+    "vm": "vm_type",
 }
 _PATTERN = re.compile(r"[^\s,;]+")
+_SLASHES = re.compile("//+")
+_UNFIT_FOR_AN_AD = re.compile("[\n\ud800-\udfff]")
 
 
 def universe(job: Job) -> Attrs:
@@ -28,16 +32,28 @@ def universe(job: Job) -> Attrs:
         job.fail("container_image", "docker_image is given too; keep one of them")
 
     attrs: Attrs = {"JobUniverse": UNIVERSES[name]}
+    if UNIVERSES[name] != UNIVERSES["vanilla"]:
+        attrs["KillSig"] = job.get("kill_sig") or "SIGTERM"
     if name == "parallel":
         attrs["MinHosts"] = attrs["MaxHosts"] = job.get("machine_count")
     elif name == "docker":
         attrs["WantDocker"] = True
     elif docker_image or container_image:
         attrs["WantContainer"] = True
-        if docker_image or container_image.startswith("docker:"):
-            attrs["WantDockerImage"] = True
-        else:
-            attrs["WantSIF" if container_image.endswith(".sif") else "WantSandboxImage"] = True
+    return attrs
+
+
+def container_image(job: Job) -> Attrs:
+    """An image that is a file or folder is one more input, and is known by its name in there."""
+    image = job.get("container_image")
+    if not isinstance(image, str):
+        return {}
+    if image.startswith("docker:"):
+        return {"WantDockerImage": True}
+    attrs: Attrs = {"WantSIF" if image.endswith(".sif") else "WantSandboxImage": True}
+    if job.get("transfer_container") is not False and not image.startswith("/cvmfs"):
+        attrs["ContainerImage"] = os.path.basename(image.rstrip("/"))
+        attrs["TransferInput"] = f"{job.attribute('TransferInput') or ''},{image}".lstrip(",")
     return attrs
 
 
@@ -49,17 +65,22 @@ def executable(job: Job) -> Attrs:
         job.fail("executable", "the job needs an executable or a shell command")
     if not path or job.get("transfer_executable") is False:
         return {"Cmd": path, "TransferExecutable": False}
-    return {"Cmd": join(job.context.cwd, path)}
+    return {"Cmd": _absolute(path, job.context.cwd)}
 
 
 def folder(job: Job) -> Attrs:
     given = job.text("initialdir")
-    return {"Iwd": join(job.context.cwd, given) if given else job.context.cwd}
+    return {"Iwd": _absolute(given, job.context.cwd) if given else job.context.cwd}
 
 
 def user_log(job: Job) -> Attrs:
     log = job.text("log")
-    return {"UserLog": join(str(job.attribute("Iwd")), log)} if log else {}
+    return {"UserLog": _absolute(log, str(job.attribute("Iwd")))} if log else {}
+
+
+def _absolute(path: str, folder: str) -> str:
+    path = path if path[0] == "/" else f"{folder}/{path}"
+    return _SLASHES.sub("/", path) if "//" in path else path
 
 
 def inherited_environment(job: Job) -> Attrs:
@@ -76,7 +97,9 @@ def inherited_environment(job: Job) -> Attrs:
     inherited = {
         name: value
         for name, value in job.context.environ.items()
-        if _matches(name, wanted) and not _matches(name, refused) and value.isprintable()
+        if _matches(name, wanted)
+        and not _matches(name, refused)
+        and not _UNFIT_FOR_AN_AD.search(name + value)
     }
     given = words.read_environment(job.text("environment"))
     return {"Environment": words.join_environment(inherited | given)}
@@ -90,13 +113,11 @@ def transfer_mode(job: Job) -> Attrs:
     should, when = job.attribute("ShouldTransferFiles"), job.get("when_to_transfer_output")
     if should == "NO":
         for command in ("transfer_input_files", "transfer_output_files", "transfer_executable"):
-            if job.get(command):
+            if job.get(command) not in (None, False):
                 job.fail(command, "this contradicts should_transfer_files = NO")
-        if when not in (None, "NEVER"):
+        if when:
             job.fail("when_to_transfer_output", "this contradicts should_transfer_files = NO")
         return {}
-    if when == "NEVER":
-        job.fail("when_to_transfer_output", "this needs should_transfer_files = NO")
     if when == "ON_EXIT_OR_EVICT":
         if job.get("should_transfer_files") == "IF_NEEDED":
             job.fail("when_to_transfer_output", "this needs should_transfer_files = YES")

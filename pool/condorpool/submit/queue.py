@@ -56,6 +56,8 @@ def parse_queue(arguments: str, next_line: Callable[[], str | None]) -> Queue:
             raise Error(f"{queue.qualifier!r} cannot follow {queue.keyword!r}")
     if selection := _SLICE.match(rest):
         queue, rest = queue._replace(selection=_slice(selection[1])), rest[selection.end() :]
+    if not rest:
+        raise Error(f"nothing follows {queue.keyword!r}")
     if not rest.startswith("("):
         return queue._replace(source=rest)
     if rest.endswith(")"):
@@ -63,13 +65,14 @@ def parse_queue(arguments: str, next_line: Callable[[], str | None]) -> Queue:
     return queue._replace(lines=[rest[1:], *_lines_to_parenthesis(next_line)])
 
 
-def meaningful(lines: list[str]) -> list[str]:
-    """The lines of an item list, without blank ones, comments and space at their ends."""
-    return [line for line in map(str.strip, lines) if line and line[0] != "#"]
+def rows_in(lines: list[str]) -> list[str]:
+    """The lines of an item list, joined where they continue, and without blank ones."""
+    text = "\n".join(map(str.strip, lines)) + "\n"
+    return list(filter(None, map(str.strip, text.replace("\\\n", "").split("\n"))))
 
 
 def words_in(lines: list[str]) -> list[str]:
-    return [word for line in meaningful(lines) for word in _WORD.findall(line)]
+    return [word for line in rows_in(lines) for word in _WORD.findall(line)]
 
 
 def fields_of(rows: list[str], names: list[str], *, commas_only: bool) -> dict[str, list[str]]:
@@ -138,5 +141,6 @@ def _lines_to_parenthesis(next_line: Callable[[], str | None]) -> list[str]:
     while (line := next_line()) is not None:
         if line.lstrip().startswith(")"):
             return lines
-        lines.append(line)
+        if not line.lstrip().startswith("#"):
+            lines.append(line)
     raise Error("the list is never closed: it needs a line that begins with )")

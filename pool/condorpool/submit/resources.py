@@ -1,9 +1,11 @@
 """Derivations of what a job needs from a worker, down to its `Requirements`."""
 
+from itertools import pairwise
+
 from condorpool.classad import Attrs, ClassAd, Expr, Stored, unparse
 from condorpool.errors import Error
 from condorpool.submit.batch import Job
-from condorpool.submit.values import MAX_INTEGER, MIB, expression, quantity
+from condorpool.submit.values import MIB, expression, quantity
 
 MAX_MEMORY_RETRIES = 100
 
@@ -46,52 +48,49 @@ def memory_retries(job: Job) -> Attrs:
         sizes = _listed_sizes(job, "retry_request_memory_max", largest)
     else:
         return {}
-    return {"RetryRequestMemory": Expr(unparse(list(sizes)))} if sizes else {}
+    return {"RetryRequestMemory": Expr("{" + ",".join(map(unparse, sizes)) + "}")}
 
 
-def _listed_sizes(job: Job, command: str, text: str) -> list[int]:
-    """Sizes between commas. The last may be an expression of the one before."""
+def _listed_sizes(job: Job, command: str, text: str) -> list[Stored]:
+    """Sizes between commas. The last may be an expression, which is evaluated at each retry."""
+    parts = text.rstrip(", ").split(",")
     sizes: list[int] = []
-    while text.strip():
-        head, _, tail = text.partition(",")
-        if (size := quantity(head, MIB)) is None:
-            before = sizes[-1] if sizes else job.attribute("RequestMemory")
-            size, tail = _next_size(job, command, text, before), ""
-        if sizes and size <= sizes[-1]:
-            job.fail(command, "each size must be larger than the one before")
-        if len(sizes) == MAX_MEMORY_RETRIES:
-            job.fail(command, f"this makes more than {MAX_MEMORY_RETRIES} retries")
+    for part in parts:
+        if (size := quantity(part, MIB)) is None:
+            break
         sizes.append(size)
-        text = tail
-    return sizes
+    if any(size >= following for size, following in pairwise(sizes)):
+        job.fail(command, "each size must be larger than the one before")
+    rest = ",".join(parts[len(sizes) :]).strip()
+    return [*sizes, *([_expression(job, command, rest)] if rest else [])]
 
 
-def _increasing_sizes(job: Job) -> list[int]:
+def _increasing_sizes(job: Job) -> list[Stored]:
     command = "retry_request_memory_increase"
-    increase = job.text(command)
-    if (step := quantity(increase, MIB)) is not None:
-        increase = f"RequestMemory + {step}"
-    sizes = [_next_size(job, command, increase, job.attribute("RequestMemory"))]
-    largest = job.get("retry_request_memory_max") or sizes[0]
+    step = quantity(job.text(command), MIB)
+    increase = _expression(job, command, f"RequestMemory + {step}" if step else job.text(command))
+    largest = job.get("retry_request_memory_max") or 0
     if not isinstance(largest, int):
         job.fail("retry_request_memory_max", "this must be a size, such as 16GB")
-    while sizes[-1] < largest:
+    sizes: list[Stored] = []
+    ad = ClassAd({"RequestMemory": job.attribute("RequestMemory"), "Next": increase})
+    while True:
         if len(sizes) == MAX_MEMORY_RETRIES:
             job.fail(command, f"this makes more than {MAX_MEMORY_RETRIES} retries")
-        sizes.append(_next_size(job, command, increase, sizes[-1]))
-    return [*sizes[:-1], largest]
+        size = ad.integer("Next")
+        if size <= ad.integer("RequestMemory"):
+            job.fail(command, "this must be a size, or an expression that raises RequestMemory")
+        if size >= largest:
+            return [*sizes, largest or size]
+        sizes.append(size)
+        ad["RequestMemory"] = size
 
 
-def _next_size(job: Job, command: str, text: str, before: Stored) -> int:
+def _expression(job: Job, command: str, text: str) -> Stored:
     try:
-        size = ClassAd({"RequestMemory": before, "Next": expression(text)}).evaluate("Next")
+        return expression(text)
     except Error as error:
         job.fail(command, str(error))
-    if not isinstance(size, int | float) or not 0 < size <= MAX_INTEGER:
-        job.fail(command, "this must be a size, or an expression of RequestMemory alone")
-    if isinstance(before, int) and size <= before:
-        job.fail(command, "this must give more memory than the request before it")
-    return int(size)
 
 
 def rank(job: Job) -> Attrs:

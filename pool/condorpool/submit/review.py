@@ -25,6 +25,10 @@ def review(batch: Batch, notes: Notes) -> None:
         _lack(setting, notes)
         if name == "universe":
             _universe(setting, notes)
+        elif name == "transfer_executable" and setting.texts[0].lower() in ("no", "0"):
+            notes.warn(
+                setting.place, f"{setting.line(setting.texts[0])} counts as true; write false"
+            )
         elif name in _TINY:
             _tiny_request(setting, notes)
         elif name.lower().startswith("request_") and (meant := meant_command(name)):

@@ -16,10 +16,10 @@ KIB, MIB = 2**10, 2**20
 MAX_INTEGER = 2**63 - 1
 
 _QUANTITY = re.compile(r"\+?(\d{0,18})(?:\.(\d*))?\s*(?:([kmgt])(?:i?b?))?", re.I | re.A)
+_PLAIN_LITERAL = re.compile(r'"([^"\\]{0,4096})"|0|[1-9][0-9]{0,17}')
 _VERSION = re.compile(r"(\d{1,9})(?:\.(\d\d?))?", re.A)
 _LIMIT = re.compile(r"[a-z_]\w*(\.[a-z_]\w*)?(:[\d.]+)?", re.A)
 _LIST_WORD = re.compile(r"[^\s,]+")
-_BOOLEANS = {"true": True, "false": False, "yes": True, "no": False}
 
 # The numbers are Linux's, since that is where the job runs, whatever the submitter's system.
 _SIGNALS = """HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT
@@ -36,6 +36,9 @@ def unquoted(value: str) -> str:
 
 
 def expression(value: str) -> Stored:
+    # The commonest per-job values are worth not starting the parser for.
+    if plain := _PLAIN_LITERAL.fullmatch(value):
+        return int(value) if plain[1] is None else plain[1]
     return parse(value, old=True)
 
 
@@ -46,11 +49,14 @@ def constant(value: str) -> object:
 
 
 def boolean(value: str) -> bool:
-    if (word := _BOOLEANS.get(value.lower())) is not None:
-        return word
     if isinstance(result := constant(value), int | float):
         return bool(result)
     raise Error("this must be true or false")
+
+
+def unless_false(value: str) -> bool:
+    """HTCondor reads `transfer_executable` so, and files that say `no` have come to rely on it."""
+    return value[0] not in "fF"
 
 
 def integer(value: str) -> int:
@@ -78,9 +84,7 @@ def quantity(value: str, unit: int) -> int | None:
     thousandths = int(size[1] + (size[2] or "")[:3].ljust(3, "0"))
     scale = 1024 ** ("kmgt".index(size[3].lower()) + 1) if size[3] else unit
     units: int = -(-thousandths * scale // (1000 * unit))
-    if units > MAX_INTEGER:
-        raise Error("this size is too large")
-    return units
+    return min(units, MAX_INTEGER)
 
 
 def size_in(unit: int) -> Read:
@@ -111,12 +115,12 @@ def runtime_version(value: str) -> Stored:
 
 
 def signal(value: str) -> str:
-    names = _SIGNALS.split()
+    names = ["SIG" + name for name in _SIGNALS.split()]
     by_number = {str(number): name for number, name in enumerate(names, 1)}
-    name = by_number.get(value, value.upper().removeprefix("SIG"))
+    name = by_number.get(value, value.upper())
     if name not in names:
         raise Error("this must be a signal's name or number, such as SIGINT or 2")
-    return "SIG" + name
+    return name
 
 
 def file_list(value: str) -> str:
@@ -143,11 +147,13 @@ def submitter_name(value: str) -> str:
 
 
 def old_arguments(value: str) -> str | None:
+    if '"' not in value and "  " not in value and value.isprintable():
+        return value
     return None if words.is_new_syntax(value) else " ".join(words.read_arguments(value))
 
 
 def new_arguments(value: str) -> str | None:
-    return words.join(words.read_arguments(value)) if words.is_new_syntax(value) else None
+    return words.without_double_quotes(value) if words.is_new_syntax(value) else None
 
 
 def shell_arguments(value: str) -> str:

@@ -1,5 +1,6 @@
 """Macros as they differ among the jobs of one queue statement."""
 
+import os
 from collections.abc import Iterator
 
 from condorpool.macros import RANDOM, Macros, Place
@@ -32,13 +33,18 @@ class Variables:
             "itemindex": rows,
             "step": list(map(str, range(items.repeats))) * len(items.indexes),
         }
-        self._macros = macros
+        self._macros = macros.copy()
+        self._folders = [macros.cwd]
         self._size = items.jobs
         self._columns = {
             **{name: column for name, column in counters.items() if not macros.get(name)},
             **{name.lower(): for_each_job(column) for name, column in items.variables.items()},
         }
         self._first_values = {name: column[0] for name, column in self._columns.items()}
+
+    def enter(self, folders: list[str]) -> None:
+        """From now on, `$Ff()` starts from each job's own folder."""
+        self._folders = [os.path.join(self._macros.cwd, folder) for folder in folders]
 
     def expand(self, name: str, place: Place) -> list[str]:
         """The column of a macro's texts. Its fixed parts are expanded only once."""
@@ -55,10 +61,11 @@ class Variables:
     def _pieces(self, reference: Reference, place: Place) -> Iterator[list[str]]:
         """Columns that, side by side, make up what a reference stands for."""
         text, used = str(reference), set[str]()
+        self._macros.cwd = self._folders[0]
         first = self._macros.expand(text, place, self._first_values, used)
         name = written(reference.body).lower()
         is_plain = not reference.function and NAME.fullmatch(name)
-        if RANDOM not in used and all(len(self._columns.get(each, "")) < 2 for each in used):
+        if not self._varies(text, used):
             yield [first]
         elif is_plain and name not in self._columns:
             for part in template_of(self._macros.raw(name) or ""):
@@ -66,6 +73,16 @@ class Variables:
         elif is_plain and "$" not in "".join(self._columns[name]):
             yield self._columns[name]
         else:
-            rows = zip(*(spread(c, self._size) for c in self._columns.values()), strict=True)
-            values = (dict(zip(self._columns, row, strict=True)) for row in rows)
-            yield [self._macros.expand(text, place, live) for live in values]
+            yield list(self._for_each_job(text, place))
+
+    def _varies(self, text: str, used: set[str]) -> bool:
+        if RANDOM in used or any(len(self._columns.get(name, "")) > 1 for name in used):
+            return True
+        texts = (text, *(self._macros.raw(name) or "" for name in used))
+        return len(self._folders) > 1 and any("$F" in text for text in texts)
+
+    def _for_each_job(self, text: str, place: Place) -> Iterator[str]:
+        rows = zip(*(spread(c, self._size) for c in self._columns.values()), strict=True)
+        for folder, row in zip(spread(self._folders, self._size), rows, strict=True):
+            self._macros.cwd = folder
+            yield self._macros.expand(text, place, dict(zip(self._columns, row, strict=True)))

@@ -1,0 +1,128 @@
+"""What users are told: errors, refusals and warnings, each with its line."""
+
+import pytest
+
+from condorpool.submit import Description, SubmitError
+from condorpool.submit.commands import COMMANDS
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("request_memroy = 4GB", "line 2: request_memroy = 4GB: .*Did you mean request_memory"),
+        ("request_memory = 2GB # plenty", "line 2: .*A comment must be on a line of its own"),
+        ('\narguments = -x "a b"', "line 3: .*quoting here is not the shell's"),
+        ("queu 3", "line 2: .*Did you mean queue"),
+        ("JOB A a.sub", "line 2: .*use condor_submit_dag"),
+        ("queue x in (\na\nb", "line 2: .*never closed"),
+        ("queue x from gone.txt", "line 2: .*gone.txt: No such file"),
+        ("priority = $(p)\nqueue p in 1 2 high", "line 2: priority = high: .*whole number"),
+        ("queue 2000000", "line 2: this makes 2000000 jobs, and the pool's limit is 1000000"),
+        ("queue 999999\nqueue 2", "line 3: this makes 1000001 jobs"),
+        ("a = $(b)\nb = $(a)\narguments = $(a)", "line 4: .*loop"),
+        (f"arguments = {'x' * 100_000}$(Process)\nqueue 9000", "line 2: arguments is too long"),
+        ("request_cpus = -1", "line 2: .*negative"),
+        ("+ProcId = 3", "line 2: a job cannot set"),
+        ("retry_request_memory_increase = 1\nretry_request_memory_max = 9G", "line 2: .*100 retr"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_error_names_line_and_cause(folder, text, message):
+    with pytest.raises(SubmitError, match=rf"^job\.sub, {message}"):
+        folder.expand(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("container_image = docker://lab/x", "worker group"),
+        ('+SingularityImage = "/cvmfs/x"', "worker group"),
+        ("universe = local", "only the vanilla universe"),
+        ("transfer_input_files = https://a/b, osdf:///c", "osdf://"),
+        ('transfer_output_remaps = "a = s3://b/c"', "s3://"),
+        ("deferral_time = time() + 60", "set time"),
+        ("transfer_input_files = run.sh, gone.csv", "gone.csv does not exist"),
+        ("input = in.$(Process)\nqueue 1000", "in.0 does not exist"),
+        ("log = logs/job.log", "there is no folder"),
+        ("log = .", "is a folder"),
+    ],
+)
+def test_refusal_still_gives_the_jobs(folder, text, message):
+    expansion = folder.expand(text)
+    assert expansion.clusters
+    assert 0 < len(expansion.refusals) <= 5
+    with pytest.raises(SubmitError, match=rf"^job\.sub, line 2: .*{message}"):
+        expansion.require_runnable()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("ouput = x", "never used. Did you mean output?"),
+        ("request_cpu = 4", "Did you mean request_cpus?"),
+        ("request_memroy = 4096", "Did you mean request_memory?"),
+        ("arguments = $(Proces)", "Did you mean $(process)?"),
+        ("request_memory = 4", "is only 4 MiB"),
+        ("request_disk = 100", "is only 100 KiB"),
+        ("error = e # for errors", "part of the value"),
+        ("gpus_minimum_memory = 1G", "without request_gpus"),
+        ("queue matching *.gone", "nothing matches *.gone"),
+        ("stack_size = 100", "no effect"),
+        ("transfer_executable = no", "counts as true"),
+    ],
+)
+def test_warning(folder, text, message):
+    expansion = folder.expand(text)
+    assert expansion.warnings[0].startswith("job.sub, line 2: ")
+    assert message in expansion.warnings[0]
+    assert not expansion.refusals
+
+
+def test_an_ordinary_file_draws_no_remark(folder):
+    expansion = folder.expand(
+        """
+        universe = vanilla
+        notification = never
+        machine_count = 1
+        big = true
+        if $(big)
+          request_memory = 4MB
+        endif
+        flags = -v
+        flags = $(flags) $(extra)
+        args = $(flags) $(name)
+        arguments = $(args)
+        transfer_input_files = run.sh, https://example.org/a
+        +Note = "x"
+        n = 2
+        queue $(n) name in a b
+        """
+    )
+    assert (expansion.warnings, expansion.refusals) == ([], [])
+
+
+@pytest.mark.parametrize("command", [c for c in COMMANDS if c.lack], ids=lambda c: c.name)
+def test_no_lacking_command_passes_in_silence(folder, command):
+    value = {"notification": "Error"}.get(
+        command.name, "0" if command.asks_nothing is True else "2"
+    )
+    expansion = folder.expand(f"{command.name} = {value}")
+    said = expansion.warnings if command.lack.harmless else expansion.refusals
+    assert said[0].startswith(f"job.sub, line 2: {command.name} = ")
+
+
+def test_file_checks_can_be_turned_off(folder):
+    assert not folder.expand("input = gone", check_files=False).refusals
+    assert not folder.expand("input = gone\nskip_filechecks = true").refusals
+
+
+def test_crlf_script_can_be_allowed(folder):
+    folder.write("run.sh", "#!/bin/sh\r\n")
+    with pytest.raises(SubmitError, match="dos2unix"):
+        folder.expand("")
+    assert folder.expand("", allow_crlf_script=True).clusters
+
+
+def test_missing_submit_file():
+    with pytest.raises(SubmitError, match=r"cannot read /no/job\.sub"):
+        Description.read("/no/job.sub")
