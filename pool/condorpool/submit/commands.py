@@ -64,7 +64,6 @@ CONTAINERS = Lack(
     "jobs cannot name a container image here. Ask for a worker group with that software in its "
     "own image (spec.workers.NAME.image in the CondorPool), and choose it with requirements"
 )
-_MAIL = Lack("this pool sends no mail; remove the line, and follow jobs with condor_watch_q")
 _DEFERRAL = Lack("jobs cannot be started at a set time; submit them from cron or a CronJob")
 _PLUGINS = Lack("files travel only to and from the submit folder, or in from http(s) addresses")
 _CREDENTIALS = Lack("this pool hands jobs no credentials; send the file by transfer_input_files")
@@ -186,7 +185,6 @@ _POLICY = (
 _REFUSED = (
     Command("container_image", "ContainerImage", unquoted, lack=CONTAINERS),
     Command("docker_image", "DockerImage", unquoted, lack=CONTAINERS),
-    Command("notification", "JobNotification", _notification, lack=_MAIL),
     Command("deferral_time", "DeferralTime", expression, lack=_DEFERRAL),
     Command("cron_minute", "CronMinute", text, lack=_DEFERRAL),
     Command("cron_hour", "CronHour", text, lack=_DEFERRAL),
@@ -223,6 +221,7 @@ _REFUSED = (
 )
 
 _HARMLESS = (
+    Command("notification", "JobNotification", _notification, lack=_NO_MAIL),
     Command("notify_user", "NotifyUser", text, lack=_NO_MAIL),
     Command("email_attributes", "EmailAttributes", values.word_list, lack=_NO_MAIL),
     Command("encrypt_input_files", "EncryptInputFiles", text, lack=_ENCRYPTED),

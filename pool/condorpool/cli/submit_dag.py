@@ -1,0 +1,165 @@
+"""`condor_submit_dag`: run the nodes of a DAG file, each after its parents."""
+
+import os
+import sys
+from itertools import islice
+
+from condorpool.cli.options import Arguments, Command, Option, UsageError
+from condorpool.client import sending, submission
+from condorpool.client.pool import Pool, connect
+from condorpool.dag import launch
+from condorpool.dag.graph import DagError
+from condorpool.dag.nodes import NodeJobs
+from condorpool.dag.plan import Options, Paths, Plan
+from condorpool.errors import Error
+from condorpool.job import Status
+from condorpool.job.words import read_environment
+from condorpool.submit import Cluster, Context, Expansion
+
+COMMAND = Command(
+    "condor_submit_dag [OPTION...] FILE...",
+    "Run a DAG. It goes on in the background on this machine, and reports in FILE.dagman.out.\n"
+    "If it failed before, only the nodes that did not succeed are run.",
+    (
+        Option("f|orce", "", "Run every node again, even if the DAG has run before"),
+        Option("w|ait", "", "Wait for the DAG, also if it is running already; exit as it does"),
+        Option("no_s|ubmit", "", "Only check the DAG file"),
+        Option("maxj|obs", "N", "At most N nodes in the queue at once"),
+        Option("maxi|dle", "N", "Submit no more while N jobs are idle"),
+        Option("maxpr|e", "N", "At most N PRE scripts at once"),
+        Option("maxpo|st", "N", "At most N POST scripts at once"),
+        Option("maxh|old", "N", "At most N HOLD scripts at once"),
+        Option("b|atch-name batch_name", "NAME", "Name the DAG in condor_q"),
+        Option("pr|iority", "N", "Add N to the priority of every node"),
+        Option("a|ppend", "COMMAND", "A submit command for the DAG's job, as accounting_group=G"),
+        Option("use|dagdir", "", "Run each DAG file in its own folder"),
+        Option("con|fig", "FILE", "Read DAGMAN_* knobs from FILE"),
+        Option("ou|tfile_dir", "FOLDER", "Write FILE.dagman.out there"),
+        Option("au|torescue", "0|1", "Whether to start from the latest rescue file (1)"),
+        Option("dores|cuefrom", "N", "Start from rescue file number N"),
+        Option("res|cuefile", "FILE", "Start from this rescue file"),
+        Option("alw|aysrunpost", "", "Run a POST script even after a failed PRE script"),
+        Option("donta|lwaysrunpost", "", "Do not (the default)"),
+        Option("insert_e|nv", "NAME=VALUE;...", "Add to the environment of scripts and getenv"),
+        Option("not|ification", "WHEN", "Without effect: the pool sends no mail"),
+        Option("r|emote name", "SCHEDD", "Submit to this schedd, and not to your home one"),
+        Option(
+            "v|erbose up|date_submit imp|ort_env dorec|overy do_r|ecurse no_r|ecurse "
+            "sup|press_notification dont_s|uppress_notification all|owversionmismatch",
+            "",
+            "Accepted and not needed, as are -update_submit, -import_env, -DoRecovery...",
+        ),
+        Option("inc|lude_env de|bug submitm|ethod", "VALUE", "Likewise, with -debug"),
+    ),
+    (
+        "condor_submit_dag analysis.dag",
+        "condor_submit_dag -wait -maxjobs 50 analysis.dag",
+        "condor_submit_dag -force analysis.dag",
+    ),
+)
+MAX_PREVIEWED = 20
+
+
+def main(argv: list[str]) -> int:
+    arguments = COMMAND.parse(list(map(_with_lower_case_flag, argv)))
+    options = _options(arguments)
+    if arguments.has("no_submit"):
+        dag, warnings = launch.read_dag(options, os.getcwd())
+        _warn(warnings)
+        print(f"The DAG has {len(dag.nodes)} node(s) and no errors. It was not submitted.")
+        return 0
+    with connect(schedd=arguments.value("remote")) as pool:
+        paths = Paths.of(options, os.getcwd())
+        running = pool.jobs(constraint=launch.is_run_of(paths), attributes="ClusterId")
+        cluster = max((ad.integer("ClusterId") for ad in running), default=0)
+        if cluster and not arguments.has("wait"):
+            raise DagError(f"{options.files[0]} is running already, as job {cluster}")
+        cluster = cluster or _submit(pool, options, arguments)
+        return _wait(pool, cluster, paths) if arguments.has("wait") else 0
+
+
+def _with_lower_case_flag(word: str) -> str:
+    name, equals, value = word.partition("=")
+    return name.lower() + equals + value if word.startswith("-") else word
+
+
+def _options(arguments: Arguments) -> Options:
+    if not arguments.words:
+        raise UsageError("give a DAG file; -help says more")
+    if arguments.value("notification", "never").lower() != "never":
+        _warn(["-notification has no effect: the pool sends no mail"])
+    choices = arguments.all("alwaysrunpost", "dontalwaysrunpost")
+    rescue_file = arguments.value("rescuefile")
+    if number := arguments.integer("dorescuefrom"):
+        rescue_file = Paths.of(Options(files=arguments.words), "").rescue(number)
+    if rescue_file and arguments.has("force"):
+        raise UsageError("-force runs every node, so it cannot go with a rescue file")
+    return Options(
+        files=arguments.words,
+        force=arguments.has("force"),
+        use_dag_dir=arguments.has("usedagdir"),
+        batch_name=arguments.value("batch-name"),
+        priority=arguments.integer("priority") or 0,
+        append=arguments.values("append"),
+        config_file=arguments.value("config"),
+        out_folder=arguments.value("outfile_dir"),
+        auto_rescue=arguments.value("autorescue").lower() not in ("0", "false"),
+        rescue_file=rescue_file,
+        max_jobs=arguments.integer("maxjobs"),
+        max_idle=arguments.integer("maxidle"),
+        max_pre=arguments.integer("maxpre"),
+        max_post=arguments.integer("maxpost"),
+        max_hold=arguments.integer("maxhold"),
+        always_run_post=choices[-1].name == "alwaysrunpost" if choices else None,
+    )
+
+
+def _submit(pool: Pool, options: Options, arguments: Arguments) -> int:
+    context = submission.context_of(pool)
+    for variables in map(read_environment, arguments.values("insert_env")):
+        context = context._replace(environ={**context.environ, **variables})
+    may_repeat = options.force or arguments.has("autorescue")
+    plan = launch.launch(
+        options, context, lambda: sending.reserve(pool.links, pool.schedd), may_repeat=may_repeat
+    )
+    _warn(plan.warnings + _refusals(plan, context))
+    if plan.rescued_from:
+        print(f"Running rescue DAG {os.path.basename(plan.rescued_from)}")
+    print(f"Progress of the DAG : {os.path.relpath(plan.paths.out)}")
+    print(f"Log of its own job  : {os.path.relpath(plan.paths.own_log)}")
+    print("Submitting job(s).")
+    sending.send(pool.links, pool.schedd, [launch.job_of(plan, context)])
+    print(f"1 job(s) submitted to cluster {plan.cluster}.", flush=True)
+    return plan.cluster
+
+
+def _refusals(plan: Plan, context: Context) -> list[str]:
+    """What would make nodes fail as things stand. Earlier nodes may yet put it right."""
+    jobs = NodeJobs(plan)
+    nodes = (n for n in plan.dag.nodes.values() if n.kind != "subdag" and not (n.noop or n.done))
+    one_of_each = {(node.folder, node.source): node for node in nodes}
+    macros = dict.fromkeys(("RETRY", "DAG_STATUS", "FAILED_COUNT"), "0")
+    found = []
+    for node in islice(one_of_each.values(), MAX_PREVIEWED):
+        try:
+            jobs.expand(node, macros, context._replace(check_files=False), 1).require_runnable()
+        except Error as error:
+            found.append(f"node {node.name} cannot be submitted as it is now: {error}")
+    return found
+
+
+def _wait(pool: Pool, cluster: int, paths: Paths) -> int:
+    job = Cluster(cluster, {}, [{}])
+    submission.Submission(pool, Expansion([job], [], [])).wait()
+    for ad in pool.history(cluster, attributes=("JobStatus", "ExitCode")):
+        if ad.integer("JobStatus") == Status.COMPLETED and not ad.integer("ExitCode"):
+            print("The DAG has succeeded.")
+            return 0
+        print(f"The DAG has failed; see {os.path.relpath(paths.out)}", file=sys.stderr)
+        return ad.integer("ExitCode") or 1
+    raise DagError(f"job {cluster} has left no record; see {paths.out}")
+
+
+def _warn(warnings: list[str]) -> None:
+    for warning in warnings:
+        print(f"WARNING: {warning}", file=sys.stderr)

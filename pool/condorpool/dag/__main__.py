@@ -1,0 +1,45 @@
+"""`python -m condorpool.dag SCHEDD CLUSTER TICKET`, as a courier runs it.
+
+The courier starts it again and again, until it has deleted the file TICKET.
+"""
+
+import os
+import sys
+from itertools import chain
+
+from condorpool.client.pool import Pool, connect
+from condorpool.client.profile import NoPool
+from condorpool.dag.graph import DagError
+from condorpool.dag.journal import Journal
+from condorpool.dag.runner import Runner, end_job
+from condorpool.errors import Error
+
+
+def main(schedd: str, cluster: int, ticket: str) -> None:
+    try:
+        with connect(schedd=schedd) as pool:
+            _run(pool, cluster)
+        os.unlink(ticket)
+    except NoPool:
+        pass
+    except (Error, OSError) as error:
+        sys.exit(f"DAG {cluster} will be resumed: {error}")
+
+
+def _run(pool: Pool, cluster: int) -> None:
+    """A DAG without a usable journal has ended already, or can never go on."""
+    ads = (find(cluster, attributes="DAGManJournal") for find in (pool.jobs, pool.history))
+    path = next((ad.text("DAGManJournal") for ad in chain.from_iterable(ads)), "")
+    try:
+        with Journal(path) as journal:
+            if journal.plan.cluster == cluster:
+                Runner(pool, journal).run()
+                return
+    except (DagError, FileNotFoundError, NotADirectoryError, PermissionError) as error:
+        print(f"DAG {cluster} cannot go on: {error}", file=sys.stderr)
+    pool.remove(constraint=f"DAGManJobId == {cluster}", reason=f"DAG {cluster} cannot go on")
+    end_job(pool, cluster, 1)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]), sys.argv[3])

@@ -1,0 +1,62 @@
+"""What happens to a running DAG. Its whole state follows from these, in their order.
+
+They are stored in journals: add fields with defaults, and rename nothing.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from condorpool.dag.graph import When
+
+JobState = Literal["idle", "running", "held", "exited", "removed"]
+
+
+class _Fact(Struct, frozen=True, tag=True, array_like=True):
+    pass
+
+
+class LogsRead(_Fact, frozen=True):
+    """The facts so far cover the nodes' log and the DAG's own up to these offsets."""
+
+    nodes: int
+    own: int
+
+
+class DagChanged(_Fact, frozen=True):
+    """The DAG's own job was held, released or removed."""
+
+    state: Literal["held", "running", "removed"]
+
+
+class Placed(_Fact, frozen=True):
+    """A node's jobs get this cluster id. It is noted before they are sent."""
+
+    node: str
+    cluster: int
+    jobs: int
+
+
+class Unplaceable(_Fact, frozen=True):
+    """A node's jobs could not be submitted."""
+
+    node: str
+    reason: str
+
+
+class JobChanged(_Fact, frozen=True):
+    cluster: int
+    proc: int
+    state: JobState
+    code: int = 0
+    """The exit code, or the negated signal."""
+
+
+class ScriptEnded(_Fact, frozen=True):
+    node: str
+    when: When
+    code: int
+    time: float
+
+
+Fact = LogsRead | DagChanged | Placed | Unplaceable | JobChanged | ScriptEnded

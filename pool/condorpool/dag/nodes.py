@@ -1,0 +1,88 @@
+"""The jobs of a node: its submit description, with what the DAG adds to it."""
+
+import os
+from collections import defaultdict
+
+from condorpool.dag.graph import Dag, DagError, Node
+from condorpool.dag.plan import Options, Plan
+from condorpool.submit import Context, Description, Expansion
+
+MAX_PARENT_NAMES = 100
+"""A node with more parents is not told their names."""
+
+_INHERITED = ("accounting_group", "accounting_group_user")
+
+
+class NodeJobs:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._parents = _parents(plan.dag)
+        lines = (line.partition("=") for line in plan.options.append)
+        commands = {name.strip().lower(): value.strip() for name, _, value in lines}
+        self._inherited = {name: commands[name] for name in _INHERITED if name in commands}
+
+    def context_for(self, node: Node, context: Context) -> Context:
+        cwd = os.path.join(self._plan.cwd, node.folder) if node.folder else self._plan.cwd
+        return context._replace(cwd=cwd, environ=self._plan.environ)
+
+    def expand(
+        self, node: Node, macros: dict[str, str], context: Context, cluster: int
+    ) -> Expansion:
+        """The submit file is read only now, since an earlier node or script may have written it."""
+        context = self.context_for(node, context)
+        defaults = {
+            "JOB": node.name,
+            "DAGManJobId": str(self._plan.cluster),
+            "DAG_PARENT_NAMES": self._parent_names(node),
+            "priority": str(self._plan.options.priority + node.priority),
+            **macros,
+            **self._inherited,
+        }
+        description = description_of(node, self._plan.dag, context.cwd)
+        description = description.defaulting(defaults).defaulting(node.prepended)
+        expansion = description.setting(node.appended).expand(context, lambda: cluster)
+        if len(expansion.clusters) > 1:
+            raise DagError(f"{description.name}: a node can have only one executable")
+        return expansion
+
+    def options_of_subdag(self, node: Node) -> Options:
+        outer = self._plan.options
+        return Options(
+            files=[node.source],
+            force=outer.force,
+            use_dag_dir=outer.use_dag_dir,
+            batch_name=self._plan.batch_name,
+            priority=outer.priority + node.priority,
+            append=[f"{name} = {value}" for name, value in self._inherited.items()],
+            auto_rescue=outer.auto_rescue,
+        )
+
+    def marks(self, node: Node) -> dict[str, str | int]:
+        """The attributes that make jobs this node's."""
+        return {
+            "DAGManJobId": self._plan.cluster,
+            "DAGNodeName": node.name,
+            "DAGParentNodeNames": self._parent_names(node),
+            "DAGManNodesLog": self._plan.paths.nodes_log,
+            "JobBatchId": f"{self._plan.cluster}.0",
+        }
+
+    def _parent_names(self, node: Node) -> str:
+        groups = self._parents.get(node.name, [])
+        if sum(map(len, groups)) > MAX_PARENT_NAMES:
+            return ""
+        return ",".join(dict.fromkeys(name for group in groups for name in group))
+
+
+def description_of(node: Node, dag: Dag, cwd: str) -> Description:
+    if inline := dag.descriptions.get(node.source):
+        return Description.parse(inline.text, f"the description below {inline.place}")
+    return Description.read(os.path.join(cwd, node.source))
+
+
+def _parents(dag: Dag) -> dict[str, list[list[str]]]:
+    parents = defaultdict(list)
+    for dependency in dag.dependencies:
+        for child in dependency.children:
+            parents[child].append(dependency.parents)
+    return parents

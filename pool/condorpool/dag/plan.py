@@ -1,0 +1,83 @@
+"""One run of a DAG as it was fixed at submit. Later changes to the DAG file do not affect it."""
+
+from os.path import basename, join, normpath
+
+from msgspec import Struct
+
+from condorpool.dag.graph import Dag
+from condorpool.dag.scheduler import Limits
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    """What `condor_submit_dag` is told. None leaves a limit to the configuration."""
+
+    files: list[str]
+    force: bool = False
+    use_dag_dir: bool = False
+    batch_name: str = ""
+    priority: int = 0
+    append: list[str] = []
+    """Submit commands for the DAG's own job."""
+    config_file: str = ""
+    out_folder: str = ""
+    auto_rescue: bool = True
+    rescue_file: str = ""
+    max_jobs: int | None = None
+    max_idle: int | None = None
+    max_pre: int | None = None
+    max_post: int | None = None
+    max_hold: int | None = None
+    always_run_post: bool | None = None
+
+
+class Paths(Struct, frozen=True):
+    """The files of a run, which are named after its first DAG file."""
+
+    base: str
+    out: str
+    rescue_base: str
+
+    @classmethod
+    def of(cls, options: Options, cwd: str) -> "Paths":
+        base = normpath(join(cwd, options.files[0]))
+        out = join(cwd, options.out_folder, basename(base)) if options.out_folder else base
+        return cls(base, out + ".dagman.out", base + "_multi" * (len(options.files) > 1))
+
+    @property
+    def own_log(self) -> str:
+        return self.base + ".dagman.log"
+
+    @property
+    def nodes_log(self) -> str:
+        return self.base + ".nodes.log"
+
+    @property
+    def journal(self) -> str:
+        return self.base + ".dagman.journal"
+
+    def rescue(self, number: int) -> str:
+        return f"{self.rescue_base}.rescue{number:03}"
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    cluster: int
+    """That of the DAG's own job."""
+    options: Options
+    cwd: str
+    environ: dict[str, str]
+    dag: Dag
+    limits: Limits
+    rescued_from: str
+    rescue_file: str
+    """The one to write, if this run fails."""
+    own_log_start: int
+    """Events before this offset are of earlier runs, perhaps in other pools."""
+    warnings: list[str]
+
+    @property
+    def paths(self) -> Paths:
+        return Paths.of(self.options, self.cwd)
+
+    @property
+    def batch_name(self) -> str:
+        return self.options.batch_name or f"{basename(self.options.files[0])}+{self.cluster}"

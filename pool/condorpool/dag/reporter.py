@@ -1,0 +1,48 @@
+"""The files that a DAG writes for people: its report, rescue file and node status file."""
+
+import os
+import time
+from collections.abc import Iterable
+
+from condorpool.dag import reports
+from condorpool.dag.plan import Plan
+from condorpool.dag.scheduler import Scheduler
+from condorpool.durable import replace_file
+
+
+class Reporter:
+    def __init__(self, plan: Plan, scheduler: Scheduler) -> None:
+        self._plan = plan
+        self._scheduler = scheduler
+
+    def say(self, *texts: str) -> None:
+        """Add to `FILE.dagman.out`, where every line begins with the time."""
+        stamp = time.strftime("%m/%d/%y %H:%M:%S")
+        lines = [f"{stamp} {line}\n" for text in texts for line in text.splitlines()]
+        if lines:
+            with open(self._plan.paths.out, "a", encoding="utf-8") as out:
+                out.write("".join(lines))
+
+    def graph(self) -> None:
+        self._optional(self._plan.dag.dot_file, reports.dot_lines(self._plan.dag))
+
+    def progress(self) -> None:
+        self.say(*reports.progress_table(self._scheduler))
+        lines = reports.status_lines(self._scheduler, self._plan.options.files, int(time.time()))
+        self._optional(self._plan.dag.status_file, lines)
+
+    def rescue(self) -> None:
+        _write(self._plan.rescue_file, reports.rescue_lines(self._scheduler))
+        self.say(f"Wrote the rescue file {self._plan.rescue_file}.")
+
+    def _optional(self, file: str, lines: Iterable[str]) -> None:
+        """A file that nothing depends on is not worth a DAG."""
+        try:
+            if file:
+                _write(os.path.join(self._plan.cwd, file), lines)
+        except OSError as error:
+            self.say(f"Warning: cannot write {file}: {error.strerror}")
+
+
+def _write(path: str, lines: Iterable[str]) -> None:
+    replace_file(path, "".join(line + "\n" for line in lines).encode(), 0o644)

@@ -1,0 +1,214 @@
+"""DAGs on a real local pool."""
+
+import os
+import shutil
+import signal
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import condorpool
+from condorpool.classad.formats import read_ads
+from tests.harness import wait_for
+
+pytestmark = pytest.mark.live
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+NOTE = "shell = echo $(JOB) >> trace; $(then:true)\nqueue\n"
+UNTIL_GO = "until test -e go; do sleep 0.05; done"
+
+
+def trace(pool):
+    path = pool.work / "trace"
+    return path.read_text().split() if path.exists() else []
+
+
+def start(pool, text, *options):
+    pool.write("note.sub", NOTE)
+    pool.write("a.dag", text)
+    return int(pool.run("condor_submit_dag", *options, "a.dag").stdout.split()[-1].rstrip("."))
+
+
+def wait(pool, cluster):
+    """The DAG's exit code."""
+    [ad] = wait_for(lambda: pool.history(f"ClusterId == {cluster}"))
+    return ad.get("ExitCode")
+
+
+def pids_of(pool, module):
+    """This pool's processes that run a module."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            command = (process / "cmdline").read_bytes().split(b"\0")
+            ours = os.fsencode(pool.layout.dir) in (process / "environ").read_bytes()
+        except OSError:
+            continue
+        if ours and command[1:3] == [b"-m", module.encode()]:
+            found.append(int(process.name))
+    return found
+
+
+def test_the_dag_example(pool):
+    shutil.copytree(EXAMPLES / "dag", pool.work, dirs_exist_ok=True)
+    done = pool.run("condor_submit_dag", "-wait", "primes.dag")
+    assert ((pool.work / "total.txt").read_text(), done.stderr) == ("3245\n", "")
+    assert (pool.work / "primes.dag.dagman.out").read_text().endswith("EXITING WITH STATUS 0\n")
+    assert "add -force" in pool.run("condor_submit_dag", "primes.dag", check=False).stderr
+
+
+def test_the_sweep_example(pool):
+    shutil.copytree(EXAMPLES / "sweep", pool.work, dirs_exist_ok=True)
+    pool.run("condor_submit", "--wait", "sweep.sub")
+    assert len(list(pool.work.glob("results/*.txt"))) == 6
+    assert (pool.work / "results/20_45.txt").read_text() == "40.8\n"
+
+
+def test_transferred_outputs_are_there_for_children(pool):
+    pool.write(
+        "step.sub",
+        """
+        shell = cat $(DAG_PARENT_NAMES) > $(JOB); echo $(JOB) >> $(JOB)
+        transfer_input_files = $(DAG_PARENT_NAMES)
+        should_transfer_files = YES
+        queue
+        """,
+    )
+    pool.write("a", "a\n")
+    text = "JOB a x DONE\nJOB b step.sub\nJOB c step.sub\nPARENT a CHILD b\nPARENT b CHILD c"
+    assert wait(pool, start(pool, text)) == 0
+    assert (pool.work / "c").read_text() == "a\nb\nc\n"
+
+
+def test_scripts_retries_splices_and_subdags(pool):
+    pool.write("say.sh", '#!/bin/sh\nIFS=:; echo "$*" >> trace; test "$3" != 3\n', 0o755)
+    pool.write("inner.dag", "JOB I note.sub")
+    pool.write("splice.dag", "JOB S note.sub")
+    text = """
+        JOB A note.sub
+        VARS A then="test $(RETRY) = 1 || exit 3"
+        RETRY A 1
+        SCRIPT POST A say.sh post $RETRY $RETURN
+        SUBDAG EXTERNAL sub inner.dag
+        SCRIPT PRE sub say.sh pre $NODE
+        SPLICE part splice.dag
+        PARENT A CHILD sub
+        PARENT sub CHILD part
+        FINAL F note.sub
+        NODE_STATUS_FILE status
+        DOT graph.dot
+        """
+    assert wait(pool, cluster := start(pool, text, "-Priority", "4")) == 0
+    assert trace(pool) == ["A", "post:0:3", "A", "post:1:0", "pre:sub", "I", "part+S", "F"]
+    assert {ad["JobPrio"] for ad in pool.history(f"ClusterId > {cluster}")} == {4}
+    assert read_ads((pool.work / "status").read_text())[0]["NodesDone"] == 4
+    assert '{"sub"} -> {"part+S"};' in (pool.work / "graph.dot").read_text()
+
+
+def test_rescue_runs_only_what_is_left(pool):
+    text = """
+        JOB A note.sub
+        JOB B note.sub
+        JOB C note.sub
+        VARS B then="test -e fixed"
+        PARENT A CHILD B
+        PARENT B CHILD C
+        """
+    assert wait(pool, start(pool, text)) == 1
+    assert (pool.work / "a.dag.rescue001").read_text().endswith("\nDONE A\n")
+    pool.write("fixed", "")
+    assert wait(pool, start(pool, text)) == 0
+    assert wait(pool, start(pool, text, "-f")) == 0
+    assert trace(pool) == [*"AB", *"BC", *"ABC"]
+    assert (pool.work / "a.dag.rescue001.old").exists()
+
+
+def test_a_bad_dag_queues_nothing_and_a_bad_node_says_why(pool):
+    pool.write("a.dag", "\ufeffJOB A x\r\nPARENT A CHILD A\r\n")
+    done = pool.run("condor_submit_dag", "a.dag", check=False)
+    assert (done.returncode, pool.jobs()) == (1, [])
+    assert "a.dag, line 2: this closes a cycle: A -> A" in done.stderr
+
+    pool.write("a.dag", "JOB A {\nshell = true\ndocker_image = x\n}\n")
+    done = pool.run("condor_submit_dag", "-wait", "a.dag", check=False)
+    assert done.returncode == 1
+    for text in (done.stderr, (pool.work / "a.dag.dagman.out").read_text()):
+        assert "line 2: docker_image = x: jobs cannot name a container image" in text
+
+
+def test_hold_release_and_remove_act_on_the_whole_dag(pool):
+    pool.write("inner.dag", f'JOB I note.sub\nVARS I then="{UNTIL_GO}"')
+    text = "JOB A note.sub\nSUBDAG EXTERNAL S inner.dag\nPARENT A CHILD S\nFINAL F note.sub"
+    cluster = start(pool, text)
+    wait_for(lambda: trace(pool) == ["A", "I"])
+    assert "running already" in pool.run("condor_submit_dag", "a.dag", check=False).stderr
+    wait_for(lambda: pool.jobs(f"ClusterId == {cluster} && DAG_NodesDone == 1"))
+
+    with condorpool.connect(pool.layout.profile) as api:
+        api.hold(cluster)
+        wait_for(lambda: [ad["JobStatus"] for ad in pool.jobs()] == [5, 5, 5])
+        api.release(cluster)
+        wait_for(lambda: trace(pool) == ["A", "I", "I"])
+        api.remove(cluster)
+    wait_for(lambda: not pool.jobs() and not list(pool.work.glob("*.journal")))
+    assert trace(pool) == ["A", "I", "I", "F"]
+    assert (pool.work / "a.dag.rescue001").read_text().endswith("\nDONE A\n")
+
+
+def test_abort_removes_running_nodes(pool):
+    text = f"""
+        JOB A note.sub
+        JOB B note.sub
+        VARS A then="{UNTIL_GO}"
+        VARS B then="exit 9"
+        ABORT-DAG-ON B 9 RETURN 2
+        """
+    assert wait(pool, start(pool, text)) == 2
+    wait_for(lambda: not pool.jobs())
+
+
+def test_no_node_is_submitted_twice_whoever_is_killed(pool):
+    names = [f"n{number}" for number in range(60)]
+    text = "".join(f"JOB {name} note.sub\n" for name in names)
+    text += "".join(f"PARENT {a} CHILD {b}\n" for a, b in zip(names, names[3:], strict=False))
+    cluster = start(pool, text)
+    victims = ["condorpool.dag", "condorpool.client.courier", "schedd-0", "condorpool.dag"]
+    for round, victim in enumerate(victims):
+        wait_for(lambda round=round: len(trace(pool)) > 10 * round)
+        if victim == "schedd-0":
+            pool.kill(victim)
+            pool.start(victim)
+        for pid in pids_of(pool, victim):
+            os.kill(pid, signal.SIGKILL)
+    pool.run("condor_wait", "a.dag.dagman.log")
+    assert wait(pool, cluster) == 0
+    submitted = Counter(ad["DAGNodeName"] for ad in pool.history(f"DAGManJobId == {cluster}"))
+    assert submitted == Counter(trace(pool)) == Counter(names)
+    assert "Resuming" in (pool.work / "a.dag.dagman.out").read_text()
+
+
+def test_a_script_dies_with_its_runner_and_runs_again(pool):
+    pool.write("pre.sh", f"#!/bin/sh\necho $$ >> trace\n{UNTIL_GO}\n", 0o755)
+    cluster = start(pool, "JOB A x NOOP\nSCRIPT PRE A pre.sh")
+    [first] = wait_for(lambda: trace(pool))
+    [runner] = wait_for(lambda: len(pids := pids_of(pool, "condorpool.dag")) == 1 and pids)
+    os.kill(runner, signal.SIGKILL)
+    wait_for(lambda: len(trace(pool)) == 2)
+    wait_for(lambda: not os.path.exists(f"/proc/{first}/cwd"))
+    pool.write("go", "")
+    assert wait(pool, cluster) == 0
+
+
+def test_a_dag_whose_pool_went_away_goes_on_in_another(pool, make_pool):
+    doomed = make_pool().start()
+    doomed.work = pool.work
+    text = f'JOB A note.sub\nJOB B note.sub\nVARS B then="{UNTIL_GO}"\nPARENT A CHILD B'
+    start(doomed, text)
+    wait_for(lambda: trace(pool) == ["A", "B"])
+    doomed.processes.stop()
+    doomed.layout.close()
+    cluster = start(pool, text)
+    wait_for(lambda: len(trace(pool)) == 3)
+    pool.write("go", "")
+    assert (wait(pool, cluster), trace(pool)) == (0, ["A", "B", "B"])
