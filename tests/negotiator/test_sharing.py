@@ -112,8 +112,14 @@ def test_floors_and_ceilings():
     ("knobs", "expected"),
     [
         ({"GROUP_QUOTA_a": 5, "GROUP_QUOTA_b": 3}, {"a.x": 5, "b.x": 3}),
-        ({"GROUP_QUOTA_a": 6, "GROUP_QUOTA_b": 2, "GROUP_ACCEPT_SURPLUS": 1}, {"a.x": 18, "b.x": 6}),
-        ({"GROUP_QUOTA_a": 6, "GROUP_QUOTA_b": 2, "GROUP_ACCEPT_SURPLUS_b": 1}, {"a.x": 6, "b.x": 18}),
+        (
+            {"GROUP_QUOTA_a": 6, "GROUP_QUOTA_b": 2, "GROUP_ACCEPT_SURPLUS": 1},
+            {"a.x": 18, "b.x": 6},
+        ),
+        (
+            {"GROUP_QUOTA_a": 6, "GROUP_QUOTA_b": 2, "GROUP_ACCEPT_SURPLUS_b": 1},
+            {"a.x": 6, "b.x": 18},
+        ),
         ({"GROUP_QUOTA_a": 6, "GROUP_AUTOREGROUP_B": 1}, {"a.x": 6, "b.x": 18}),
         ({"GROUP_QUOTA_DYNAMIC_a": 0.25, "GROUP_QUOTA_DYNAMIC_b": 0.5}, {"a.x": 6, "b.x": 12}),
         ({"GROUP_QUOTA_DYNAMIC_a": 1, "GROUP_QUOTA_DYNAMIC_b": 0.5}, {"a.x": 16, "b.x": 8}),
@@ -121,7 +127,7 @@ def test_floors_and_ceilings():
         ({"GROUP_QUOTA_a": 60, "GROUP_QUOTA_b": 30}, {"a.x": 16, "b.x": 8}),
         ({"GROUP_QUOTA_DYNAMIC_a": 0.01}, {"a.x": 1}),
     ],
-)  # fmt: skip
+)
 def test_quotas(knobs, expected):
     world = pool_of(24, GROUP_NAMES="A, b", **knobs)
     world.submit(member("a.x"), MANY)
@@ -182,12 +188,11 @@ def test_a_limit_is_shared_fairly_and_follows_its_knob():
 
 def staggered(world, owner):
     """Small jobs that never end together."""
-    for duration in (0.75, 1.25, 1.75, 2.75):
-        batch = world.submit(job(owner), 1, duration)
-        world.run()
-        batch.idle = MANY
-    for batch in world.batches.values():
+    batch = world.submit(job(owner), 0, duration=1)
+    for idle in (1, 1, 1, MANY):
+        batch.idle = idle
         world.tell(batch)
+        world.step()
     return world
 
 

@@ -29,7 +29,7 @@ PATIENCE = 20.0
 """Seconds to wait for the negotiator."""
 
 _RESUBMIT = "Correct the submit file and submit again, or mend the cause and run {release}."
-_REMEDIES = {
+_REMEDIES: dict[int, str] = {
     HoldCode.USER_REQUEST: "To let it run: {release}",
     HoldCode.SUBMITTED_ON_HOLD: "To let it run: {release}",
     HoldCode.JOB_POLICY: "Its own periodic_hold or on_exit_hold did this. To try again: {release}",

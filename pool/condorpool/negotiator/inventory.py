@@ -1,5 +1,7 @@
 """Every slot of the pool, kept from the collector's changes, and what each now offers."""
 
+from collections import OrderedDict
+
 from condorpool.classad import ClassAd
 from condorpool.job.resources import Share
 from condorpool.negotiator.health import Health
@@ -27,7 +29,7 @@ class Inventory:
         """Slots that are kept off the market."""
         self._by_machine: dict[str, dict[str, Slot]] = {}
         self._children: dict[str, tuple[Slot, ClassAd]] = {}
-        self._holds: dict[str, tuple[Slot, float]] = {}
+        self._holds: OrderedDict[str, tuple[Slot, float]] = OrderedDict()
 
     def apply(self, shard: int, change: Change) -> None:
         """A negative shard means that no worker stands behind the ad."""

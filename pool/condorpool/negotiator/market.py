@@ -52,20 +52,20 @@ class Ranking:
         self.timed = timed
         self._offers, self._policy, self._job = offers, policy, job
         self._by_name: dict[str, Place] = {}
-        self._changed = set(offers)
+        self._changed = dict.fromkeys(offers)
         self._serials = count()
 
     def note(self, name: str) -> None:
         if name in self._offers or name in self._by_name:
-            self._changed.add(name)
+            self._changed[name] = None
         else:
-            self._changed.discard(name)
+            self._changed.pop(name, None)
 
     def catch_up(self) -> Work[None]:
         if len(self.arrivals) > 2 * len(self._offers) + 1024:
             self.arrivals = []
         while self._changed:
-            name = self._changed.pop()
+            name, _ = self._changed.popitem()
             if old := self._by_name.pop(name, None):
                 self.places.remove(old)
             if offer := self._offers.get(name):
