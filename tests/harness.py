@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from signal import SIGKILL
 
+from condorpool.cli.shims import write_shims
 from condorpool.local.layout import Layout
 from condorpool.local.processes import Processes
 from condorpool.local.readiness import missing_daemons
@@ -43,6 +44,7 @@ class Pool:
 
     def __init__(self, folder: Path, **spec):
         self.layout = Layout(folder / "pool")
+        write_shims(self.layout.bin)
         self.processes = Processes(self.layout.dir)
         self.work = folder / "work"
         self.work.mkdir()

@@ -254,7 +254,7 @@ def test_a_full_disk_refuses_clearly_loses_nothing_and_heals(small_disk):
     submit(ann, 2)
     with pytest.raises(Refused, match="disk is full"):
         upload(ann, bytes(16 << 20))
-    with pytest.raises(Refused, match="cannot write to its disk"):
+    with pytest.raises(Refused, match="disk is full"):
         ann.call(Submit([NewCluster(ann.call(ReserveClusters()), [{"A": "x" * 100_000}] * 100)]))
 
     with pytest.raises(OSError, match="No space"):

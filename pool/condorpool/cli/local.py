@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from condorpool.cli.options import Command, Option, UsageError
+from condorpool.cli.shims import write_shims
 from condorpool.errors import Error
 from condorpool.local.layout import Layout
 from condorpool.local.supervisor import Supervisor, say
@@ -39,6 +40,7 @@ def main(argv: list[str]) -> int:
         )
         layout = Layout(Path(folder))
         stack.callback(layout.close)
+        write_shims(layout.bin)
         supervisor = Supervisor(layout, Path(arguments.words[0]) if arguments.words else None)
         stack.callback(supervisor.stop)
         supervisor.start()

@@ -15,7 +15,6 @@ from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from condorpool.cli.shims import write_shims
 from condorpool.client import locks
 from condorpool.client.profile import VARIABLE, publish_local
 from condorpool.config import check
@@ -37,6 +36,7 @@ class Layout:
         self.dir = folder.absolute()
         self.settings_file = self.dir / "settings.json"
         self.profile = self.dir / "client"
+        self.bin = self.dir / "bin"
         self.user = getpass.getuser()
         self.domain = f"local.{socket.gethostname()}"
         self.dir.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -48,14 +48,13 @@ class Layout:
         self._ports: dict[str, socket.socket] = {}
         self._authority = Authority.create(datetime.now(UTC), LIFETIME)
         self._issued: set[Path] = set()
-        write_shims(self.dir / "bin")
 
     def close(self) -> None:
         self._held.close()
 
     def environment(self) -> dict[str, str]:
         """The variables that point the tools at this pool."""
-        path = os.pathsep.join((str(self.dir / "bin"), os.environ.get("PATH", os.defpath)))
+        path = os.pathsep.join((str(self.bin), os.environ.get("PATH", os.defpath)))
         return {"PATH": path, VARIABLE: str(self.profile)}
 
     def issue(self, identity: Identity, folder: Path | None = None) -> Path:

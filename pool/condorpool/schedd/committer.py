@@ -11,6 +11,7 @@ import sqlite3
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import chain, islice
 
 from condorpool.errors import Error
@@ -111,6 +112,10 @@ class Committer:
                 await self._commit(writes)
         except sqlite3.OperationalError as error:
             self._db.rollback()
+            with suppress(sqlite3.OperationalError):  # give back what the attempt took of the disk
+                await self._in_thread(
+                    lambda: self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+                )
             return str(error)
         return ""
 
@@ -124,7 +129,10 @@ class Committer:
                 if (written := written + len(part)) >= SLICE:
                     written = 0
                     await asyncio.sleep(0)
-        await asyncio.get_running_loop().run_in_executor(self._thread, self._db.commit)
+        await self._in_thread(self._db.commit)
+
+    def _in_thread(self, work: Callable[[], object]) -> asyncio.Future[object]:
+        return asyncio.get_running_loop().run_in_executor(self._thread, work)
 
 
 def _refusal(cause: str) -> CannotStore:

@@ -44,11 +44,11 @@ class Submissions:
         await self._schedd.committer.flushed()
         return first
 
-    def _require_open(self) -> None:
+    def _require_open(self, size: int = 0) -> None:
         daemon = self._schedd.daemon
         if daemon.name in daemon.settings.closed_schedds:
             raise Error(f"{daemon.name} is being removed, and takes no new jobs")
-        self._schedd.require_room()
+        self._schedd.require_room(size)
 
     def _stage(self, connection: Connection, parts: list[NewCluster]) -> None:
         if connection not in self._staged:
@@ -116,7 +116,7 @@ class Submissions:
         return id in self._reserved
 
     async def _check(self, admission: Admission) -> None:
-        self._require_open()
+        self._require_open(2 * admission.size)  # it is written to the log, and then to the file
         limit = self._schedd.daemon.config.integer("MAX_JOBS_PER_OWNER")
         if self._schedd.queue.counts[admission.owner].total() + admission.jobs > limit:
             raise Error(f"{admission.owner} may have at most {limit} jobs (MAX_JOBS_PER_OWNER)")

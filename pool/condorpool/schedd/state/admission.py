@@ -55,7 +55,7 @@ class Admission:
         self.jobs = 0
         self._schedd, self._domain, self._now, self._max_jobs = schedd, domain, now, max_jobs
         self._events: dict[int, list[Event]] = {}
-        self._size = 0
+        self.size = 0
 
     def add(self, part: NewCluster) -> None:
         self.jobs += len(part.procs)
@@ -79,8 +79,8 @@ class Admission:
                 raise Error(f"there are inputs for job {part.id}.{proc}, but no such job")
             cluster.state.has_proc_inputs = True
             self.parcels[part.id][cluster.jobs[proc].inputs] = Parcel(self.owner, files)
-        self._size += len(pack((part.inputs, part.proc_inputs)))
-        if self._size > MAX_SUBMISSION:
+        self.size += len(pack((part.inputs, part.proc_inputs)))
+        if self.size > MAX_SUBMISSION:
             raise Error(f"a submission may hold at most {MAX_SUBMISSION >> 20} MiB of ads")
 
     def address_to(self, courier: str) -> None:
@@ -117,7 +117,7 @@ class Admission:
         packed = pack(attrs)
         if len(packed) > MAX_AD:
             raise Error(f"a job's ad may hold at most {MAX_AD >> 10} KiB")
-        self._size += len(packed)
+        self.size += len(packed)
         return packed
 
     def _announce(self, cluster: Cluster, procs: range) -> None:

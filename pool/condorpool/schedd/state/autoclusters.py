@@ -169,7 +169,7 @@ def _is_request(name: str) -> bool:
 
 
 def _reach(ad: ClassAd, significant: Set[str]) -> set[str]:
-    """The significant names, the requests and requirements, and every name that their expressions lead to."""
+    """The significant names, the requests, and every name that their expressions lead to."""
     found = {*significant, *filter(_is_request, map(str.lower, ad))}
     unvisited = list(found)
     while unvisited:
