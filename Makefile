@@ -4,6 +4,8 @@ PYTEST := $(BIN)/pytest -q --durations=5
 
 .PHONY: help demo demo-down test quick lint unit e2e venv generate push bench
 .NOTPARALLEL:
+# Without byte code, each of the many processes that tests start would compile everything anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 help:
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-10s %s\n", $$1, $$2}'

@@ -6,6 +6,7 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 VERSION=$(sed -n 's/^VERSION = "\(.*\)"/\1/p' "$ROOT/pool/condorpool/version.py")
 TOOLS=${CONDORPOOL_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/condorpool-tools}
 export CONDORPOOL_TOOLS=$TOOLS
+unset PYTHONDONTWRITEBYTECODE
 export PATH=$ROOT/.venv/bin:$TOOLS/kubernetes/bin:$TOOLS/bin:$PATH:/usr/sbin
 
 step() { echo "==> [${SECONDS}s] $*" >&2; }
