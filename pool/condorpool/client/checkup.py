@@ -10,6 +10,7 @@ from condorpool.client.pool import PartialAnswer, Pool
 from condorpool.client.submission import Submission
 from condorpool.job import Status
 from condorpool.wire.errors import Unreachable
+from condorpool.wire.messages.negotiator import Explain
 
 GREETING = "hello from the doctor\n"
 
@@ -66,8 +67,9 @@ def _await(pool: Pool, probe: Submission, patience: float) -> Fault | None:
         if status is Status.HELD:
             return Fault(f"the probe job is held: {job.text('HoldReason')}", "correct that cause")
         if status is Status.IDLE:
+            why = pool.links.call(NEGOTIATOR, Explain(job.flat(), pool.schedd))
             return Fault(
-                f"the probe job did not start in {patience:g} s",
+                " ".join([f"the probe job did not start in {patience:g} s.", *why]),
                 "add workers, or let their START accept a small job",
             )
         return Fault(
