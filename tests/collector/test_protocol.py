@@ -1,5 +1,6 @@
 """The sender's outbox against the shard's books and a follower's backlog, with no sockets."""
 
+import gc
 import json
 
 import pytest
@@ -10,7 +11,7 @@ from condorpool.classad import Expr
 from condorpool.collector.advertised import Advertised
 from condorpool.collector.homes import Homes
 from condorpool.collector.sender import Counts, Sender
-from condorpool.collector.store import AdSet, Follower, Store
+from condorpool.collector.store import MAX_NOTED_NAMES, AdSet, Follower, Store
 from condorpool.daemon.uplink.datagram import MAX_DATAGRAM, MAX_PAYLOAD, Seal
 from condorpool.daemon.uplink.outbox import Outbox, Published
 from condorpool.daemon.uplink.placement import shard_of
@@ -139,7 +140,19 @@ def test_a_follower_that_never_reads_is_owed_one_note_for_each_ad():
         if round == 0:
             path.follow()
     assert len(path.follower.backlog) == 2
-    assert all(len(note) < 20 for note in path.follower.backlog.values())
+    assert all(len(note) <= MAX_NOTED_NAMES for note in path.follower.backlog.values())
+
+
+def test_a_sender_that_leaves_is_freed_without_the_garbage_collector():
+    gc.collect()
+    path = Path()
+    for name in NAMES:
+        path.publish(name, {"A": 1})
+    path.send("tcp")
+    while path.tcp:
+        path.deliver_tcp()
+    del path
+    assert gc.collect() == 0
 
 
 def test_an_ad_cannot_grow_past_its_limit_by_small_changes():

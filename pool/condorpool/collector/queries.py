@@ -110,13 +110,16 @@ class Queries:
                     task.cancel()
 
     async def _read_own(self, cursor: Cursor, pages: _Pages) -> None:
-        more = True
-        while more:
-            page = cursor.page()
-            more = page.more
-            await pages.put((MAIN, page.shares))
-            await asyncio.sleep(0)
-        await pages.put(None)
+        more, refusal = True, None
+        try:
+            while more:
+                page = cursor.page()
+                more = page.more
+                await pages.put((MAIN, page.shares))
+                await asyncio.sleep(0)
+        except Error as error:
+            refusal = error
+        await pages.put(refusal)
 
     async def _read(
         self, shard: ShardProcess, scan: Scan, pages: _Pages, missing: list[int]

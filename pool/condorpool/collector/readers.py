@@ -48,9 +48,9 @@ class Followers:
 async def remove_matching(store: Store, type: str, constraint: str) -> int:
     """The constraint may call the ad TARGET, as the Requirements of a query ad often do."""
     removed, condition = 0, read_constraint(constraint)
-    for seen, entry in enumerate(entries(store, [type])):
+    for seen, (ads, entry) in enumerate(entries(store, [type])):
         if entry and condition.holds(entry.ad, entry.ad):
-            removed += entry.source.remove(entry.key)
+            removed += ads.remove(entry.key)
         if seen % BATCH == 0:
             await asyncio.sleep(0)
     return removed

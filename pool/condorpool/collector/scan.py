@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import Raw
 
-from condorpool.classad import ClassAd, Expr, Stored, parse, store, unparse
+from condorpool.classad import ClassAd, Expr, Stored, Value, parse, store, unparse
 from condorpool.collector.store import AdSet, Entry, Store
 from condorpool.errors import Error
 from condorpool.wire.codec import pack
@@ -20,6 +20,7 @@ SLICE = 0.01
 PAGE_BYTES = 256 << 10
 MAX_ROWS = 50_000
 MAX_NAMES = 1000
+MAX_LABEL = 2000
 
 
 def read_constraint(text: str) -> Expr:
@@ -27,12 +28,12 @@ def read_constraint(text: str) -> Expr:
     return condition if isinstance(condition, Expr) else Expr(unparse(condition))
 
 
-def entries(ads: Store, types: list[str]) -> Iterator[Entry | None]:
-    """Each ad of these types, and None for each other one, so that the caller can pause."""
+def entries(ads: Store, types: list[str]) -> Iterator[tuple[AdSet, Entry | None]]:
+    """Each ad with its set. One of another type is None, so that the caller can pause."""
     return _entries(list(ads.sets.values()), {kind.lower() for kind in types})
 
 
-def _entries(sets: list[AdSet], types: set[str]) -> Iterator[Entry | None]:
+def _entries(sets: list[AdSet], types: set[str]) -> Iterator[tuple[AdSet, Entry | None]]:
     for ads in sets:
         if types and ads.types and types.isdisjoint(map(str.lower, ads.types)):
             continue
@@ -41,7 +42,7 @@ def _entries(sets: list[AdSet], types: set[str]) -> Iterator[Entry | None]:
             if entry.parent is None:
                 for name, value in figures.items():
                     entry.ad[name] = value
-            yield entry if not types or entry.key[0].lower() in types else None
+            yield ads, entry if not types or entry.key[0].lower() in types else None
 
 
 class Tally:
@@ -74,10 +75,10 @@ class Cursor:
     def page(self) -> Page:
         shares: list[Share] = []
         tally, room, deadline = Tally(), PAGE_BYTES, self._clock() + SLICE
-        for entry in self._entries:
+        for ads, entry in self._entries:
             if entry and self._condition.holds(entry.ad):
-                if not shares or shares[-1].sender != entry.source.sender:
-                    shares.append(Share(entry.source.sender))
+                if not shares or shares[-1].sender != ads.sender:
+                    shares.append(Share(ads.sender))
                     tally.rows.clear()
                 room -= self._add(entry.ad, shares[-1], tally)
             if room < 0 or self._clock() > deadline:
@@ -92,12 +93,20 @@ class Cursor:
             packed = pack(ad.flat() if wanted is None else ad.project(wanted, closure=True))
             share.ads.append(Raw(packed))
             return len(packed)
-        values = [store(ad.evaluate(name)) for name in scan.group_by]
+        values = [_label(ad.evaluate(name)) for name in scan.group_by]
         tally.add(values, 1, [ad.number(name) for name in scan.sums])
         if len(tally.rows) == len(share.rows):
             return 0
         share.rows.append(tally.rows[tuple(values)])
         return len(pack(share.rows[-1]))
+
+
+def _label(value: Value) -> Stored:
+    label = store(value)
+    text = label.text if isinstance(label, Expr) else label
+    if isinstance(text, str) and len(text) > MAX_LABEL:
+        raise Error(f"a summary cannot group by values of over {MAX_LABEL} characters")
+    return label
 
 
 class Merger:

@@ -49,6 +49,13 @@ class Counts:
         }
 
 
+class _OwnCounts(Counts):
+    heard = 0.0
+
+    def attrs(self) -> Attrs:
+        return super().attrs() | {"LastHeardFrom": int(self.heard)}
+
+
 class Sender:
     def __init__(self, peer: Identity, join: Join, now: float, shard_counts: Counts) -> None:
         if not 0 < len(join.name) <= MAX_NAME or "@" in join.name:
@@ -62,9 +69,8 @@ class Sender:
         self.peer, self.join = peer, join
         self.id = SenderId(peer.role, join.name)
         self.ads = AdSet(str(self.id), PUBLISHES[peer.role], now, fixed)
-        self.ads.figures = lambda: self._counts.attrs() | {"LastHeardFrom": int(self._heard)}
-        self._counts, self._shard_counts = Counts(), shard_counts
-        self._heard = now
+        self._counts, self._shard_counts = _OwnCounts(), shard_counts
+        self.ads.figures = self._counts.attrs
         self._audited = 0
         self._arrived: set[int] = set()
 
@@ -77,7 +83,7 @@ class Sender:
 
     def apply(self, update: Update, size: int, now: float) -> list[Key]:
         """Return the ads that the sender must send again."""
-        self._heard = now
+        self._counts.heard = now
         self._counts.total += 1
         self._shard_counts.total += 1
         key = (update.type, update.name)

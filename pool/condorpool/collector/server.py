@@ -42,6 +42,8 @@ from condorpool.wire.messages.shard import Follow, Holds, RelayDrain, Remove
 from condorpool.wire.settings import CLUSTER, Settings
 
 SHARDS_START_TIMEOUT = 30.0
+MAX_RELAYED = 256
+"""Requests in progress at the shards. A shard would drop a peer that sent it too many."""
 R = TypeVar("R")
 
 
@@ -54,6 +56,7 @@ class Collector:
         self._store.show(self._own)
         self._store.show(self._advertised.ads)
         self._homes = Homes(daemon.dir / "homes.json", daemon.settings.uid)
+        self._relaying = asyncio.Semaphore(MAX_RELAYED)
         self._shards_up = asyncio.Event()
         self._supervisor = Supervisor(daemon, self._on_shard_changed)
         self._queries = Queries(self._store, self._supervisor)
@@ -136,9 +139,13 @@ class Collector:
         name, role = asker.peer.name, asker.peer.role
         return WhoAmI(name, role, self._homes.find(name, self._daemon.settings))
 
+    async def _ask(self, shard: ShardProcess, request: Request[R]) -> R:
+        async with self._relaying:
+            return await shard.connection.call(request)
+
     async def _ask_shards(self, types: list[str], request: Request[R]) -> list[R]:
-        connections = [shard.connection for shard in self._queries.shards_with(types)]
-        return await asyncio.gather(*(connection.call(request) for connection in connections))
+        shards = self._queries.shards_with(types)
+        return await asyncio.gather(*(self._ask(shard, request) for shard in shards))
 
     async def _on_advertise(self, _: Connection, advertise: Advertise) -> None:
         keys = [key_of(ad) for ad in advertise.ads]
@@ -172,7 +179,7 @@ class Collector:
         drain.machine = machine_of(drain.machine)
         home = shard_of(drain.machine, self._supervisor.wanted)
         for shard in sorted(self._queries.shards_with([]), key=lambda shard: shard.index != home):
-            if state := await shard.connection.call(RelayDrain(drain)):
+            if state := await self._ask(shard, RelayDrain(drain)):
                 return state
         raise Error(f"no worker named {drain.machine!r} is connected")
 

@@ -2,39 +2,44 @@
 
 Adding, changing and removing an ad cost the same however many there are: nothing here scans.
 An ad is a list of values under shared names, and equal values are shared between ads. A dynamic
-slot holds only its difference from its parent.
+slot holds only its difference from its parent. There are no reference cycles, so the memory of a
+sender that leaves is free at once.
 """
 
 from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Iterator
-from functools import lru_cache
 
 from condorpool.classad import Attrs, ClassAd, Stored
 from condorpool.errors import Error
 from condorpool.wire.codec import pack
 from condorpool.wire.messages.shard import MAX_AD_BYTES, Change, Key
 
-
-@lru_cache(1 << 13, typed=True)
-def _shared(value: Stored) -> Stored:
-    return value
+MAX_SHARED_VALUES = 1 << 14
+_values: dict[Stored, Stored] = {}
 
 
 def _with_shared_values(attrs: Attrs) -> Attrs:
+    if len(_values) > MAX_SHARED_VALUES:
+        _values.clear()
+    share = _values.setdefault
     try:
-        return dict(zip(attrs, map(_shared, attrs.values()), strict=True))
+        # To a dict, `true`, `1` and `1.0` are one key.
+        return {
+            name: known if type(known := share(value, value)) is type(value) else value
+            for name, value in attrs.items()
+        }
     except TypeError:
         raise Error("an attribute holds something that is not a ClassAd value") from None
 
 
 class Entry:
-    __slots__ = ("ad", "children", "key", "parent", "serial", "size", "source")
+    __slots__ = ("ad", "children", "key", "parent", "serial", "since", "size")
 
-    def __init__(self, source: AdSet, key: Key, parent: Entry | None, ad: ClassAd) -> None:
-        self.source, self.key, self.parent, self.ad = source, key, parent, ad
-        self.children: set[Entry] | None = None
+    def __init__(self, key: Key, parent: Entry | None, ad: ClassAd, since: float) -> None:
+        self.key, self.parent, self.ad, self.since = key, parent, ad, since
+        self.children: set[Key] | None = None
         self.serial = 0
         self.size = 0
         """No less than its bytes on the wire."""
@@ -65,13 +70,13 @@ class AdSet:
             entry = None
         is_new = entry is None
         if entry is None:
-            entry = self.entries[key] = Entry(self, key, parent, ad)
+            entry = self.entries[key] = Entry(key, parent, ad, self.since)
             if parent:
                 parent.children = parent.children or set()
-                parent.children.add(entry)
+                parent.children.add(key)
         entry.ad, entry.size = ad, size
         for child in entry.children or ():
-            child.ad.parent = ad
+            self.entries[child].ad.parent = ad
         for follower in self.followers:
             follower.added(entry) if is_new else follower.replaced(entry)
         return entry
@@ -83,7 +88,7 @@ class AdSet:
             kept = {name: value for name, value in ad.own().items() if name.lower() not in unwanted}
             ad.clear()
             ad.update(kept)
-        for name, value in _with_shared_values(changed).items():
+        for name, value in changed.items():
             if name.lower() not in reserved:
                 ad[name] = value
         entry.size += size
@@ -101,9 +106,9 @@ class AdSet:
         if entry is None:
             return False
         for child in list(entry.children or ()):
-            self.remove(child.key)
+            self.remove(child)
         if entry.parent and entry.parent.children:
-            entry.parent.children.discard(entry)
+            entry.parent.children.discard(key)
         for follower in self.followers:
             follower.removed(entry)
         return True
@@ -148,6 +153,8 @@ class Store:
 
 
 _NEW, _REPLACED, _GONE = "new", "replaced", "gone"
+MAX_NOTED_NAMES = 100
+"""Past so many changed attributes, a follower is sent the whole ad."""
 
 
 class Follower:
@@ -171,7 +178,7 @@ class Follower:
             self._note(entry, set(names))
         elif isinstance(note, set):
             note.update(names)
-            if len(note) > len(entry.ad.cells):
+            if len(note) > MAX_NOTED_NAMES:
                 self.replaced(entry)
 
     def removed(self, entry: Entry) -> None:
@@ -196,6 +203,7 @@ def _change(entry: Entry, note: str | set[str]) -> Change:
     if note == _GONE:
         return Change(*entry.key, parent, gone=True)
     if isinstance(note, str):
-        return Change(*entry.key, parent, True, ad.own(), since=entry.source.since)
-    removed = [name for name in note if name.lower() not in ad.positions]
-    return Change(*entry.key, parent, False, ad.project(note.difference(removed)), removed)
+        return Change(*entry.key, parent, True, ad.own(), since=entry.since)
+    own = ClassAd(ad.own()) if parent else ad
+    removed = [name for name in note if name not in own]
+    return Change(*entry.key, parent, False, own.project(note), removed)

@@ -24,7 +24,8 @@ from condorpool.wire.messages.shard import Enlist, Join, Key, Resend, Terms, Upd
 COALESCE = 0.02
 """After sending, changes are gathered for this long."""
 AUDIT_DELAY = 0.5
-BATCH_BYTES = 128 << 10
+BATCH_BYTES = 24 << 10
+"""Small, since a TLS connection's buffers never shrink from the largest burst that they held."""
 _NO_UDP = re.compile(r"[?&]noUDP\b", re.IGNORECASE)
 
 
@@ -104,9 +105,8 @@ class Link:
                 batch.append(Raw(outgoing.packed))
                 size += len(outgoing.packed)
             if size > BATCH_BYTES:
-                self.connection.send(Updates(batch))
+                await self.connection.call(Updates(batch))
                 batch, size = [], 0
-                await self.connection.drain()
         if batch:
             self.connection.send(Updates(batch))
             await self.connection.drain()

@@ -45,7 +45,9 @@ class Update(Record):
     gone: bool = False
 
 
-class Updates(Message):
+class Updates(Request[None]):
+    """A notice, unless more are waiting: then the sender asks, and so goes at the shard's pace."""
+
     roles = _SENDERS
     updates: list[Raw]
     """Each an `Update`, which the sender had to pack anyway to choose between UDP and TCP."""
