@@ -28,7 +28,7 @@ def check(inventory: Inventory, attrs: Attrs) -> Work[str]:
         if could_run(fitter, slot.whole):
             return ""
         yield
-    return " ".join((yield from _never(fitter, slots)))
+    return " ".join((yield from _never(inventory, fitter.job, slots)))
 
 
 def explain(pool: Pool, attrs: Attrs, schedd: str, synced: bool, now: float) -> Work[list[str]]:
@@ -42,7 +42,7 @@ def explain(pool: Pool, attrs: Attrs, schedd: str, synced: bool, now: float) -> 
     if schedd and (schedd not in pool.schedds or pool.schedds[schedd].silent):
         lines.append(f"Its schedd, {schedd}, is not answering the negotiator.")
     if not (hosts or growing):
-        return lines + (yield from _never(fitter, groups + slots))
+        return lines + (yield from _never(inventory, fitter.job, groups + slots))
     weight = fitter.job.number("RequestCpus", 1)
     if hosts and (fit := fitter.fit(hosts[0].whole)):
         weight = fit.weight
@@ -68,14 +68,14 @@ def _suiting(fitter: Fitter, slots: Sequence[Slot]) -> Work[list[Slot]]:
     return found
 
 
-def _never(fitter: Fitter, slots: Sequence[Slot]) -> Work[list[str]]:
+def _never(inventory: Inventory, job: ClassAd, slots: Sequence[Slot]) -> Work[list[str]]:
     if not slots:
         return [NO_WORKERS]
     offers = []
     for slot in slots:
         offers.append(slot.whole)
         yield
-    return (yield from mismatch(fitter, offers))
+    return (yield from mismatch(job, offers, inventory.vocabulary))
 
 
 def _barrier(pool: Pool, consumer: Consumer, weight: float, now: float) -> str:

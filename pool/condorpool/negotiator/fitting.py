@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from operator import itemgetter
+from operator import ge, gt, itemgetter
 from typing import NamedTuple
 
 from condorpool.classad import ClassAd, Expr
@@ -11,9 +11,14 @@ from condorpool.job.resources import STANDARD, Share, share_of
 from condorpool.negotiator.slots import Facts, Offer
 from condorpool.negotiator.vocabulary import Reach, Vocabulary, from_job
 
-MAX_VERDICTS = 256
-"""Kinds of slot that a clause remembers. Past that they are too unlike for it to pay."""
-SLOT_ACCEPTS = Expr("TARGET.Start =!= false")
+MAX_KINDS = 256
+"""Kinds of slot for which an answer is remembered. Past that they are too unlike for it to pay."""
+_SLOT_ACCEPTS = Expr("TARGET.Start =!= false")
+_REQUIREMENTS = frozenset({"requirements"})
+_TERMS = frozenset(
+    {"machineresources", "partitionableslot", *(f"consumption{n.lower()}" for n in STANDARD)}
+)
+"""The attributes of a slot that say how it rounds requests."""
 
 
 class Fit(NamedTuple):
@@ -27,10 +32,10 @@ class Clause:
 
     def __init__(self, expr: Expr, job: ClassAd, vocabulary: Vocabulary) -> None:
         self.expr = expr
-        self.reach = vocabulary.reach(from_job(expr), job)
         self._job = job
-        self._kind_of: Callable[[Facts], object] = itemgetter(*self.reach.slot or [""])
-        self._verdicts: dict[object, bool] | None = None if self.reach.timed else {}
+        reach = vocabulary.reach(from_job(expr, job), job)
+        self._kind_of = _kinds(reach)
+        self._verdicts: dict[object, bool] | None = None if reach.timed else {}
 
     def holds(self, offer: Offer) -> bool:
         if self._verdicts is None:
@@ -39,7 +44,7 @@ class Clause:
         verdict = self._verdicts.get(kind)
         if verdict is None:
             verdict = self._verdicts[kind] = self.expr.holds(self._job, offer.ad)
-            if len(self._verdicts) > MAX_VERDICTS:
+            if len(self._verdicts) > MAX_KINDS:
                 self._verdicts = None
         return verdict
 
@@ -49,32 +54,51 @@ class Fitter:
 
     def __init__(self, job: ClassAd, vocabulary: Vocabulary) -> None:
         self.job = job
-        self.clauses = [Clause(expr, job, vocabulary) for expr in _requirements(job)]
-        self.start = Clause(SLOT_ACCEPTS, job, vocabulary)
-        self._screens = [*self.clauses, self.start]
-        both = frozenset({"requirements"})
-        self.timed = vocabulary.reach(Reach(both, both), job).timed
-        self._cpus, self._memory, self._disk = (
-            _least_request(job, name, vocabulary) for name in STANDARD
-        )
+        self.timed = vocabulary.reach(Reach(_REQUIREMENTS, _REQUIREMENTS), job).timed
+        fixed = {name: _fixed_request(job, name, vocabulary) for name in STANDARD}
+        self._cpus, self._memory, self._disk = fixed.values()
+        implied = {f"TARGET.{name} >= Request{name}" for name, amount in fixed.items() if amount}
+        self._clauses = [
+            Clause(expr, job, vocabulary)
+            for expr in (*requirements_of(job), _SLOT_ACCEPTS)
+            if expr.text not in implied
+        ]
+        requests = frozenset(name for name in map(str.lower, job) if name.startswith("request"))
+        self._terms_of = _kinds(vocabulary.reach(Reach(requests, _TERMS), job))
+        self._shares: dict[object, Share] = {}
 
     def may_fit(self, offer: Offer) -> bool:
-        """The quick half of `fit`."""
+        """The quick half of `fit`: the job's own requirements, and the slot's START."""
         if offer.memory < self._memory or offer.cpus < self._cpus or offer.disk < self._disk:
             return False
-        for clause in self._screens:  # noqa: SIM110 (a generator would double the cost)
+        for clause in self._clauses:  # noqa: SIM110 (a generator would double the cost)
             if not clause.holds(offer):
                 return False
         return True
 
-    def fit(self, offer: Offer | None) -> Fit | None:
-        if offer is None or not (self.may_fit(offer) and offer.ad.holds("requirements", self.job)):
-            return None
-        share = share_of(self.job, offer.ad)
+    def confirm(self, offer: Offer) -> Fit | None:
+        """The other half."""
+        share = self._share_of(offer) if offer.ad.holds("requirements", self.job) else None
         return Fit(offer, share, offer.weight_of(share, self.job)) if share else None
 
+    def fit(self, offer: Offer | None) -> Fit | None:
+        return self.confirm(offer) if offer and self.may_fit(offer) else None
 
-def _requirements(job: ClassAd) -> list[Expr]:
+    def _share_of(self, offer: Offer) -> Share | None:
+        """A plain share that left some of everything is the same wherever it has room."""
+        terms = self._terms_of(offer.facts)
+        share = self._shares.get(terms)
+        if share is None or not _compare(offer, ge, share):
+            share = share_of(self.job, offer.ad)
+            if share and _is_plain(share) and _compare(offer, gt, share):
+                if len(self._shares) >= MAX_KINDS:
+                    self._shares.clear()
+                self._shares[terms] = share
+        return share
+
+
+def requirements_of(job: ClassAd) -> list[Expr]:
+    """The clauses that a slot must all meet."""
     stored = job.get("Requirements")
     return _clauses(stored) if isinstance(stored, Expr) else [Expr(str(job.holds("Requirements")))]
 
@@ -82,11 +106,25 @@ def _requirements(job: ClassAd) -> list[Expr]:
 _clauses = lru_cache(maxsize=1024)(clauses)
 
 
-def _least_request(job: ClassAd, resource: str, vocabulary: Vocabulary) -> float:
-    """A request that depends on the slot may be anything."""
+def _kinds(reach: Reach) -> Callable[[Facts], object]:
+    return itemgetter(*reach.slot or [""])
+
+
+def _fixed_request(job: ClassAd, resource: str, vocabulary: Vocabulary) -> float:
+    """What the job asks of every slot, or 0 if that depends on the slot."""
     name = f"request{resource.lower()}"
-    if isinstance(job.get(name), Expr):
-        reach = vocabulary.reach(Reach(job=frozenset({name})), job)
-        if any(each not in job or each not in reach.job for each in reach.slot):
-            return 0
-    return job.number(name)
+    reach = vocabulary.reach(Reach(job=frozenset({name})), job)
+    return 0 if reach.slot else job.number(name)
+
+
+def _is_plain(share: Share) -> bool:
+    return {name for name, amount in share.amounts.items() if amount} == set(STANDARD)
+
+
+def _compare(offer: Offer, order: Callable[[int, int], bool], share: Share) -> bool:
+    taken = share.amounts
+    return (
+        order(offer.cpus, taken["Cpus"])
+        and order(offer.memory, taken["Memory"])
+        and order(offer.disk, taken["Disk"])
+    )

@@ -142,7 +142,9 @@ class Search:
                 yield
 
     def _try(self, offer: Offer, avoid: Container[str]) -> Fit | None:
-        return None if offer.withdrawn or offer.slot.machine in avoid else self.fitter.fit(offer)
+        return (
+            None if offer.withdrawn or offer.slot.machine in avoid else self.fitter.confirm(offer)
+        )
 
 
 class Market:

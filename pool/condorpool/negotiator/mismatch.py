@@ -6,9 +6,10 @@ from difflib import get_close_matches
 from condorpool.classad import ClassAd, Expr, Value, unparse
 from condorpool.classad.analysis import clauses, comparison, reference
 from condorpool.job.resources import resource_names, share_of
-from condorpool.negotiator.fitting import Clause, Fitter
+from condorpool.negotiator.fitting import Clause, Fitter, requirements_of
 from condorpool.negotiator.market import STRIDE, Work
 from condorpool.negotiator.slots import Offer
+from condorpool.negotiator.vocabulary import Vocabulary
 
 MAX_SHOWN = 5
 MAX_VALUES = 1000
@@ -24,22 +25,23 @@ def could_run(fitter: Fitter, offer: Offer) -> bool:
     return accepted and share_of(fitter.job, offer.ad) is not None
 
 
-def mismatch(fitter: Fitter, offers: Sequence[Offer]) -> Work[list[str]]:
+def mismatch(job: ClassAd, offers: Sequence[Offer], vocabulary: Vocabulary) -> Work[list[str]]:
     """The first clause that leaves no slot, and the nearest value that would leave one."""
     left, narrowed_by = offers, list[Clause]()
-    for clause in fitter.clauses:
+    for expr in requirements_of(job):
+        clause = Clause(expr, job, vocabulary)
         passing = yield from _meeting(clause, left)
         if not passing:
             elsewhere = yield from _meeting(clause, offers)
-            return (yield from _unmet(fitter.job, clause, left, narrowed_by if elsewhere else []))
+            return (yield from _unmet(job, clause, left, narrowed_by if elsewhere else []))
         if len(passing) < len(left):
             narrowed_by.append(clause)
         left = passing
     for offer in left:
-        if _starts(fitter.job, offer):
-            return [_too_small(fitter.job, offer.ad)]
+        if _starts(job, offer):
+            return [_too_small(job, offer.ad)]
         yield
-    return [_refused(fitter.job, left[0].ad)]
+    return [_refused(job, left[0].ad)]
 
 
 def _starts(job: ClassAd, offer: Offer) -> bool:

@@ -2,7 +2,7 @@
 
 Slots that agree in those attributes are alike to it, and so are jobs. That is what lets one
 evaluation stand for many, here and in the schedds' autoclusters. Errors are on the safe side: a
-plain name counts for both ads, and nothing that was learnt is forgotten.
+plain name in a slot counts for both ads, and nothing that was learnt is forgotten.
 """
 
 from collections.abc import Iterable
@@ -30,18 +30,26 @@ class Reach(NamedTuple):
         return NOW in self.slot
 
 
+_NOTHING = Reach()
+
+
 @lru_cache(maxsize=4096)
-def from_job(expr: Expr) -> Reach:
-    """What an expression names when it is evaluated in a job."""
-    my, target, bare = expr.references()
-    if NOW in my | target or _is_unsteady(expr.tree):
-        bare |= {NOW}
-    return Reach(my | bare, target | bare)
-
-
 def from_slot(expr: Expr) -> Reach:
-    own, other = from_job(expr)
-    return Reach(job=other, slot=own)
+    """What an expression names when it is evaluated in some slot."""
+    my, target, bare = expr.references()
+    return Reach(target | bare, my | bare | _now_in(expr))
+
+
+def from_job(expr: Expr, job: ClassAd) -> Reach:
+    """What an expression names when it is evaluated in this job."""
+    my, target, bare = expr.references()
+    return Reach(my | bare, target | _now_in(expr) | {name for name in bare if name not in job})
+
+
+@lru_cache(maxsize=4096)
+def _now_in(expr: Expr) -> frozenset[str]:
+    named = any(NOW in names for names in expr.references())
+    return frozenset({NOW} if named or _is_unsteady(expr.tree) else ())
 
 
 def is_collection(value: Stored) -> bool:
@@ -66,10 +74,7 @@ class Vocabulary:
         """Take note of new or changed attributes of a slot."""
         for name, value in slot.items():
             if type(value) is Expr and not is_collection(value):
-                known, named = self._formulas.get(name.lower(), Reach()), from_slot(value)
-                if not (named.job <= known.job and named.slot <= known.slot):
-                    self._formulas[name.lower()] = known | named
-                    self.version += 1
+                self._learn_formula(name.lower(), from_slot(value))
         resources = set(str(slot.get("MachineResources", "")).lower().split())
         if not resources <= self._resources:
             self._resources |= resources
@@ -77,13 +82,13 @@ class Vocabulary:
 
     def reach(self, start: Reach, job: ClassAd) -> Reach:
         """These names, and all that they lead to."""
-        found, fresh = Reach(), start
+        found, fresh = _NOTHING, start
         while fresh.job or fresh.slot:
             found |= fresh
-            named = Reach()
+            named = _NOTHING
             for name in fresh.job:
                 if isinstance(value := job.get(name), Expr):
-                    named |= from_job(value)
+                    named |= from_job(value, job)
             for name in fresh.slot & self._formulas.keys():
                 named |= self._formulas[name]
             fresh = Reach(named.job - found.job, named.slot - found.slot)
@@ -96,3 +101,9 @@ class Vocabulary:
             start |= from_slot(expr)
         requests = {kind + name for kind in ("request", "require") for name in self._resources}
         return (self.reach(start, ClassAd()).job | requests) - {NOW}
+
+    def _learn_formula(self, name: str, named: Reach) -> None:
+        known = self._formulas.get(name, _NOTHING)
+        if not (named.job <= known.job and named.slot <= known.slot):
+            self._formulas[name] = known | named
+            self.version += 1
