@@ -131,3 +131,5 @@ class Drain(Request[DrainState]):
     resume: bool = False
     """Take jobs again once empty."""
     reason: str = ""
+    fast: bool = False
+    """Vacate with SIGKILL."""
