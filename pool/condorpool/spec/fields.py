@@ -19,9 +19,10 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 from pydantic.config import JsonDict
 
-from condorpool.spec.units import ANY_SCALAR
+from condorpool.spec.units import ANY_SCALAR, SHOWN_AS
 
 MAX_SHARDS = 64
+MAX_LABEL = 40
 LABEL = "^[a-z]([-a-z0-9]*[a-z0-9])?$"
 KNOB_NAME = "^[A-Za-z_][A-Za-z0-9_.]*$"
 
@@ -41,6 +42,11 @@ def rules(messages: Mapping[str, str]) -> JsonDict:
             {"rule": rule, "message": message} for rule, message in messages.items()
         ]
     }
+
+
+def keyed_by(key: str) -> JsonDict:
+    """Schema for a list in which no two entries have the same `key`."""
+    return {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [key]}
 
 
 def _label(name: str) -> str:
@@ -77,12 +83,12 @@ def _tuning(value: object) -> object:
 Label = Annotated[
     str,
     AfterValidator(_label),
-    WithJsonSchema({"type": "string", "pattern": LABEL, "maxLength": 40}),
+    WithJsonSchema({"type": "string", "pattern": LABEL, "maxLength": MAX_LABEL}),
 ]
 Text = Annotated[str, StringConstraints(min_length=1, max_length=512)]
 Knobs = dict[
     Annotated[str, AfterValidator(_knob_name)],
-    Annotated[str, BeforeValidator(_knob_text), WithJsonSchema({**ANY_SCALAR, "title": "value"})],
+    Annotated[str, BeforeValidator(_knob_text), WithJsonSchema({**ANY_SCALAR, SHOWN_AS: "value"})],
 ]
 Shards = Annotated[
     int | Literal["auto"],
@@ -90,7 +96,7 @@ Shards = Annotated[
     WithJsonSchema(
         {
             "x-kubernetes-int-or-string": True,
-            "title": f"auto, or 1 to {MAX_SHARDS}",
+            SHOWN_AS: f"auto, or 1 to {MAX_SHARDS}",
             **rules(
                 {
                     f"type(self) == string ? self == 'auto' : self >= 1 && self <= {MAX_SHARDS}": (

@@ -1,6 +1,6 @@
 """A pool's spec as configuration. Each layer's source is the field that it came from."""
 
-from condorpool.config.layer import Layer
+from condorpool.config import Config, Layer
 from condorpool.spec.model import Configured, PoolSpec
 from condorpool.spec.shape import shape_of
 
@@ -16,17 +16,19 @@ def pool_layers(spec: PoolSpec) -> list[Layer]:
 def group_layers(spec: PoolSpec) -> dict[str, list[Layer]]:
     """What the workers of each group and site read after the pool's layers."""
     layers = {site.name: _written(site, f"spec.sites[{site.name}]") for site in spec.sites}
+    chosen = _names_set(spec)  # a size that the admin wrote wins over one that we worked out
     for name, group in spec.workers.items():
         field, shape = f"spec.workers.{name}", shape_of(group)
-        size = {
-            "NUM_CPUS": shape.cpus,
-            "MEMORY": shape.memory,
-            "DISK": shape.disk,
-            "DRAIN_TIMEOUT": group.drain_timeout,
-        }
-        knobs = {knob: str(value) for knob, value in size.items() if value is not None}
+        size = {"NUM_CPUS": shape.cpus, "MEMORY": shape.memory, "DISK": shape.disk}
+        knobs = {knob: str(value) for knob, value in size.items() if value and knob not in chosen}
+        knobs["DRAIN_TIMEOUT"] = str(group.drain_timeout)
         layers[name] = [Layer(field, knobs=knobs), *_written(group, field)]
     return layers
+
+
+def _names_set(spec: PoolSpec) -> set[str]:
+    definitions = Config(pool_layers(spec), environ={}).macros.definitions()
+    return {each.name.upper() for each in definitions}
 
 
 def _written(part: Configured, field: str) -> list[Layer]:

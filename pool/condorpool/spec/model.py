@@ -1,26 +1,29 @@
 """The CondorPool resource: the one source of its validation, its CRD and its reference page."""
 
-# pydantic copies mutable defaults.
-# ruff: noqa: RUF012
-
 from collections import Counter
 from typing import Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
-from pydantic.config import JsonDict
 
-from condorpool.spec.fields import LABEL, FreeForm, Knobs, Label, Model, Shards, Text, Tuning, rules
+from condorpool.spec.fields import (
+    LABEL,
+    FreeForm,
+    Knobs,
+    Label,
+    Model,
+    Shards,
+    Text,
+    Tuning,
+    keyed_by,
+    rules,
+)
 from condorpool.spec.units import Duration, Quantity, Size, amount
 
 API_GROUP = "condorpool.dev"
 API_VERSION = f"{API_GROUP}/v1alpha1"
 KIND = "CondorPool"
 
-# Kubernetes cannot make the pods of a StatefulSet whose name is longer than 52.
-MAX_POOL_AND_GROUP_NAME = 52 - len("-worker-")
 MAX_WORKERS = 100_000
-
-_BY_NAME: JsonDict = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]}
 
 
 class Resources(Model):
@@ -94,6 +97,8 @@ class Autoscale(Model):
     """The most workers."""
     calm_period: Duration = Field(default="5m", validate_default=True)
     """How long workers must have been unneeded before they are removed."""
+    max_starting: int | None = Field(default=None, ge=1)
+    """The most workers that may be starting at once. By default the operator decides."""
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -119,6 +124,8 @@ class WorkerGroup(Configured, PodRole):
     """Size the group from the queue."""
     drain_timeout: Duration = Field(default="1h", validate_default=True)
     """How long a worker that must go lets its jobs finish, before it vacates them."""
+    max_unavailable: int | None = Field(default=None, ge=1)
+    """The most workers that an upgrade takes out of service at once. By default a quarter."""
     image: Text | None = None
     """The group's own image, built from the pool's."""
     resources: Resources = Resources()
@@ -176,6 +183,11 @@ class Certificates(Model):
     """How long a certificate lasts. It is renewed after a third of that."""
     authority_lifetime: Duration = Field(default="3650d", validate_default=True)
     """How long the pool's CA lasts. It is replaced, with overlap, after half of that."""
+    overlap: Duration = Field(default="1d", validate_default=True)
+    """How long an old and a new CA are both trusted, before and again after certificates move to
+    the new one. At most a third of `lifetime` is used."""
+    rotation: int = Field(default=0, ge=0)
+    """Change this number to replace the CA and every certificate."""
 
     @model_validator(mode="after")
     def _authority_outlasts(self) -> Self:
@@ -208,16 +220,16 @@ class PoolSpec(Configured):
     """Whether the operator tunes the pool, only advises, or does neither."""
     isolation: Literal["BestEffort", "Required"] = "BestEffort"
     """With `Required`, a worker that cannot isolate jobs from each other runs none."""
-    users: list[User] = Field(default=[], max_length=2000, json_schema_extra=_BY_NAME)
+    users: list[User] = Field(default=[], max_length=2000, json_schema_extra=keyed_by("name"))
     """Who gets a credential. Removing an entry ends that user's access."""
-    sites: list[Site] = Field(default=[], max_length=200, json_schema_extra=_BY_NAME)
+    sites: list[Site] = Field(default=[], max_length=200, json_schema_extra=keyed_by("name"))
     """Places outside the cluster whose workers may join. Removing an entry revokes them."""
     expose: Expose | None = None
     """Publish the pool to workers outside the cluster."""
     certificates: Certificates = Certificates()
     """The lifetimes of the pool's certificates."""
     shared_volumes: list[SharedVolume] = Field(
-        default=[], max_length=32, json_schema_extra=_BY_NAME
+        default=[], max_length=32, json_schema_extra=keyed_by("name")
     )
     """Volumes mounted in every worker."""
     image: Text | None = None

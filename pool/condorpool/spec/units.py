@@ -8,6 +8,8 @@ from pydantic import BeforeValidator, WithJsonSchema
 
 # A schema node with no `type`: the only way for a CRD to take both numbers and strings.
 ANY_SCALAR = {"x-kubernetes-preserve-unknown-fields": True}
+# A keyword of our own: what the reference page calls a type.
+SHOWN_AS = "x-shown-as"
 
 QUANTITY = (
     r"^([0-9]{1,20}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$"
@@ -48,15 +50,15 @@ def _quantity(value: object) -> str:
 Quantity = Annotated[
     str,
     BeforeValidator(_quantity),
-    WithJsonSchema({**ANY_SCALAR, "title": "quantity", "pattern": QUANTITY, "minimum": 0}),
+    WithJsonSchema({**ANY_SCALAR, SHOWN_AS: "quantity", "pattern": QUANTITY, "minimum": 0}),
 ]
 Size = Annotated[
     str,
     BeforeValidator(_quantity),
-    WithJsonSchema({"type": "string", "title": "quantity", "pattern": QUANTITY, "maxLength": 32}),
+    WithJsonSchema({"type": "string", SHOWN_AS: "quantity", "pattern": QUANTITY, "maxLength": 32}),
 ]
 Duration = Annotated[
     int,
     BeforeValidator(seconds),
-    WithJsonSchema({**ANY_SCALAR, "title": "duration", "pattern": DURATION, "minimum": 0}),
+    WithJsonSchema({**ANY_SCALAR, SHOWN_AS: "duration", "pattern": DURATION, "minimum": 0}),
 ]

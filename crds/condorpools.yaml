@@ -1,0 +1,733 @@
+# Generated from the models by `make generate`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: condorpools.condorpool.dev
+spec:
+  group: condorpool.dev
+  names:
+    kind: CondorPool
+    plural: condorpools
+    singular: condorpool
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Workers
+      type: integer
+      jsonPath: .status.readyWorkers
+    - name: Running
+      type: integer
+      jsonPath: .status.jobs.running
+    - name: Idle
+      type: integer
+      jsonPath: .status.jobs.idle
+    - name: Held
+      type: integer
+      jsonPath: .status.jobs.held
+    - name: Shards
+      type: integer
+      jsonPath: .status.shards
+    - name: Valid
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Valid")].status
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    subresources:
+      status: {}
+      scale:
+        specReplicasPath: .spec.workers.default.replicas
+        statusReplicasPath: .status.replicas
+        labelSelectorPath: .status.selector
+    schema:
+      openAPIV3Schema:
+        description: 'An HTCondor-style pool: a collector, a negotiator, schedds and groups of workers.'
+        properties:
+          metadata:
+            type: object
+          spec:
+            properties:
+              config:
+                additionalProperties:
+                  x-kubernetes-preserve-unknown-fields: true
+                description: HTCondor knobs, by name. Changes are live within seconds.
+                maxProperties: 2000
+                type: object
+              configText:
+                maxLength: 200000
+                type: string
+                description: Text in HTCondor's configuration language, read before `config`.
+              collector:
+                properties:
+                  resources:
+                    properties:
+                      requests:
+                        additionalProperties:
+                          minimum: 0
+                          pattern: ^([0-9]{1,20}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: What Kubernetes reserves for the container.
+                        type: object
+                      limits:
+                        additionalProperties:
+                          minimum: 0
+                          pattern: ^([0-9]{1,20}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: The most that the container may use.
+                        type: object
+                    type: object
+                    default: {}
+                    description: The container's CPU and memory.
+                  podTemplate:
+                    description: Merged over the pod template that the operator makes. Lists of named things merge by name;
+                      the container is named `condor`.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  storage:
+                    default: 1Gi
+                    description: The size of its volume. It can grow, but not shrink.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,20}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                    type: string
+                  storageClassName:
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                    description: The class of its volume, by default the cluster's. It cannot change.
+                  shards:
+                    default: auto
+                    description: How many processes hold the workers' ads and connections. With `auto` the operator decides
+                      from their duty cycles.
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be auto, or a number from 1 to 64
+                      rule: 'type(self) == string ? self == ''auto'' : self >= 1 && self <= 64'
+                type: object
+                x-kubernetes-validations:
+                - message: storage can grow, but not shrink
+                  rule: '!quantity(self.storage).isLessThan(quantity(oldSelf.storage))'
+                - message: storageClassName cannot change
+                  rule: self.?storageClassName == oldSelf.?storageClassName
+                default: {}
+                description: The collector, and its shards.
+              negotiator:
+                description: The negotiator.
+                properties:
+                  resources:
+                    properties:
+                      requests:
+                        additionalProperties:
+                          minimum: 0
+                          pattern: ^([0-9]{1,20}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: What Kubernetes reserves for the container.
+                        type: object
+                      limits:
+                        additionalProperties:
+                          minimum: 0
+                          pattern: ^([0-9]{1,20}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: The most that the container may use.
+                        type: object
+                    type: object
+                    default: {}
+                    description: The container's CPU and memory.
+                  podTemplate:
+                    description: Merged over the pod template that the operator makes. Lists of named things merge by name;
+                      the container is named `condor`.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  storage:
+                    default: 1Gi
+                    description: The size of its volume. It can grow, but not shrink.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,20}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                    type: string
+                  storageClassName:
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                    description: The class of its volume, by default the cluster's. It cannot change.
+                type: object
+                x-kubernetes-validations:
+                - message: storage can grow, but not shrink
+                  rule: '!quantity(self.storage).isLessThan(quantity(oldSelf.storage))'
+                - message: storageClassName cannot change
+                  rule: self.?storageClassName == oldSelf.?storageClassName
+                default: {}
+              schedd:
+                properties:
+                  resources:
+                    properties:
+                      requests:
+                        additionalProperties:
+                          minimum: 0
+                          pattern: ^([0-9]{1,20}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: What Kubernetes reserves for the container.
+                        type: object
+                      limits:
+                        additionalProperties:
+                          minimum: 0
+                          pattern: ^([0-9]{1,20}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: The most that the container may use.
+                        type: object
+                    type: object
+                    default: {}
+                    description: The container's CPU and memory.
+                  podTemplate:
+                    description: Merged over the pod template that the operator makes. Lists of named things merge by name;
+                      the container is named `condor`.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  storage:
+                    default: 10Gi
+                    description: The size of each schedd's volume, for queue, history and spool. It can grow, but not shrink.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,20}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                    type: string
+                  storageClassName:
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                    description: The class of its volume, by default the cluster's. It cannot change.
+                  replicas:
+                    default: 1
+                    description: How many schedds. One is removed only when its queue is empty.
+                    maximum: 32
+                    minimum: 1
+                    type: integer
+                type: object
+                x-kubernetes-validations:
+                - message: storage can grow, but not shrink
+                  rule: '!quantity(self.storage).isLessThan(quantity(oldSelf.storage))'
+                - message: storageClassName cannot change
+                  rule: self.?storageClassName == oldSelf.?storageClassName
+                default: {}
+                description: The schedds, which hold the queue.
+              workers:
+                default:
+                  default:
+                    replicas: 2
+                description: 'Groups of alike workers, by name: one StatefulSet for each.'
+                maxProperties: 100
+                type: object
+                x-kubernetes-validations:
+                - message: a group's name must be lower-case letters, digits and '-', led by a letter
+                  rule: self.all(group, group.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$'))
+                additionalProperties:
+                  properties:
+                    resources:
+                      properties:
+                        requests:
+                          additionalProperties:
+                            minimum: 0
+                            pattern: ^([0-9]{1,20}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: What Kubernetes reserves for the container.
+                          type: object
+                        limits:
+                          additionalProperties:
+                            minimum: 0
+                            pattern: ^([0-9]{1,20}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: The most that the container may use.
+                          type: object
+                      type: object
+                      default: {}
+                      description: Each worker's size. It advertises its limits, or else its requests, or else one CPU and
+                        2Gi of memory for each CPU.
+                    podTemplate:
+                      description: Merged over the pod template that the operator makes. Lists of named things merge by name;
+                        the container is named `condor`.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    config:
+                      additionalProperties:
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: HTCondor knobs, by name. Changes are live within seconds.
+                      maxProperties: 2000
+                      type: object
+                    configText:
+                      maxLength: 200000
+                      type: string
+                      description: Text in HTCondor's configuration language, read before `config`.
+                    replicas:
+                      default: 1
+                      description: How many workers. Scaling the StatefulSet itself stands until this changes. Ignored with
+                        `autoscale`.
+                      maximum: 100000
+                      minimum: 0
+                      type: integer
+                    autoscale:
+                      properties:
+                        min:
+                          default: 0
+                          description: The fewest workers.
+                          maximum: 100000
+                          minimum: 0
+                          type: integer
+                        max:
+                          description: The most workers.
+                          maximum: 100000
+                          minimum: 0
+                          type: integer
+                        calmPeriod:
+                          default: 5m
+                          description: How long workers must have been unneeded before they are removed.
+                          minimum: 0
+                          pattern: ^(?:[0-9]{1,9}|(?:[0-9]{1,6}(?:\.[0-9]{1,3})?[smhd]){1,4})$
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxStarting:
+                          minimum: 1
+                          type: integer
+                          description: The most workers that may be starting at once. By default the operator decides.
+                      required:
+                      - max
+                      type: object
+                      x-kubernetes-validations:
+                      - message: min must not be above max
+                        rule: self.min <= self.max
+                      description: Size the group from the queue.
+                    drainTimeout:
+                      default: 1h
+                      description: How long a worker that must go lets its jobs finish, before it vacates them.
+                      minimum: 0
+                      pattern: ^(?:[0-9]{1,9}|(?:[0-9]{1,6}(?:\.[0-9]{1,3})?[smhd]){1,4})$
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxUnavailable:
+                      minimum: 1
+                      type: integer
+                      description: The most workers that an upgrade takes out of service at once. By default a quarter.
+                    image:
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                      description: The group's own image, built from the pool's.
+                  type: object
+              tuning:
+                default: Auto
+                description: Whether the operator tunes the pool, only advises, or does neither.
+                enum:
+                - Auto
+                - Advise
+                - 'Off'
+                - false
+                x-kubernetes-preserve-unknown-fields: true
+              isolation:
+                default: BestEffort
+                description: With `Required`, a worker that cannot isolate jobs from each other runs none.
+                enum:
+                - BestEffort
+                - Required
+                type: string
+              users:
+                description: Who gets a credential. Removing an entry ends that user's access.
+                items:
+                  properties:
+                    name:
+                      description: The owner of this user's jobs. The credential is in the Secret `POOL-user-NAME`, with NAME
+                        in lower case, and `-` for `_` and `.`.
+                      maxLength: 63
+                      pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                      type: string
+                    admin:
+                      default: false
+                      description: Whether the user may act on everyone's jobs, and on the pool.
+                      type: boolean
+                  required:
+                  - name
+                  type: object
+                maxItems: 2000
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              sites:
+                description: Places outside the cluster whose workers may join. Removing an entry revokes them.
+                items:
+                  properties:
+                    config:
+                      additionalProperties:
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: HTCondor knobs, by name. Changes are live within seconds.
+                      maxProperties: 2000
+                      type: object
+                    configText:
+                      maxLength: 200000
+                      type: string
+                      description: Text in HTCondor's configuration language, read before `config`.
+                    name:
+                      description: The site's name. Its join file is in the Secret `POOL-site-NAME`.
+                      maxLength: 40
+                      pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 200
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              expose:
+                properties:
+                  type:
+                    description: The kind of Service that publishes the collector, its shards and the schedds.
+                    enum:
+                    - LoadBalancer
+                    - NodePort
+                    type: string
+                  host:
+                    maxLength: 253
+                    pattern: ^[-A-Za-z0-9.:]+$
+                    type: string
+                    description: The name or address that outsiders dial. By default the load balancer's, or a node's.
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations for those Services.
+                    type: object
+                  sourceRanges:
+                    description: The networks (CIDR) that a load balancer lets in. By default all.
+                    items:
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                    type: array
+                required:
+                - type
+                type: object
+                description: Publish the pool to workers outside the cluster.
+              certificates:
+                properties:
+                  lifetime:
+                    default: 90d
+                    description: How long a certificate lasts. It is renewed after a third of that.
+                    minimum: 0
+                    pattern: ^(?:[0-9]{1,9}|(?:[0-9]{1,6}(?:\.[0-9]{1,3})?[smhd]){1,4})$
+                    x-kubernetes-preserve-unknown-fields: true
+                  authorityLifetime:
+                    default: 3650d
+                    description: How long the pool's CA lasts. It is replaced, with overlap, after half of that.
+                    minimum: 0
+                    pattern: ^(?:[0-9]{1,9}|(?:[0-9]{1,6}(?:\.[0-9]{1,3})?[smhd]){1,4})$
+                    x-kubernetes-preserve-unknown-fields: true
+                  overlap:
+                    default: 1d
+                    description: How long an old and a new CA are both trusted, before and again after certificates move to
+                      the new one. At most a third of `lifetime` is used.
+                    minimum: 0
+                    pattern: ^(?:[0-9]{1,9}|(?:[0-9]{1,6}(?:\.[0-9]{1,3})?[smhd]){1,4})$
+                    x-kubernetes-preserve-unknown-fields: true
+                  rotation:
+                    default: 0
+                    description: Change this number to replace the CA and every certificate.
+                    minimum: 0
+                    type: integer
+                type: object
+                default: {}
+                description: The lifetimes of the pool's certificates.
+              sharedVolumes:
+                description: Volumes mounted in every worker.
+                items:
+                  properties:
+                    name:
+                      description: The volume's name in the pod.
+                      maxLength: 40
+                      pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    claimName:
+                      description: A PersistentVolumeClaim in the pool's namespace that many pods can mount.
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                    mountPath:
+                      description: Where jobs see it.
+                      maxLength: 512
+                      pattern: ^/.+
+                      type: string
+                    readOnly:
+                      default: false
+                      description: Whether jobs can only read it.
+                      type: boolean
+                  required:
+                  - name
+                  - claimName
+                  - mountPath
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              image:
+                maxLength: 512
+                minLength: 1
+                type: string
+                description: The daemons' image, by default the one that came with the operator.
+              imagePullPolicy:
+                enum:
+                - Always
+                - IfNotPresent
+                - Never
+                type: string
+                description: The pull policy of every pod.
+              imagePullSecrets:
+                description: Secrets for pulling images, for every pod.
+                items:
+                  properties:
+                    name:
+                      description: A Secret in the pool's namespace.
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
+              paused:
+                default: false
+                description: While true the operator changes nothing in the pool, and only reports on it.
+                type: boolean
+            type: object
+            default: {}
+            description: The pool that is wanted. An empty spec gives a working one.
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          status:
+            properties:
+              observedGeneration:
+                description: The generation of the spec that the operator last saw.
+                type: integer
+              conditions:
+                description: The state of the pool.
+                items:
+                  properties:
+                    type:
+                      description: '`Ready`: the collector, its shards, the negotiator and the schedds answer, and a worker
+                        has joined if any is wanted. `Valid`: the spec was accepted. `Reconciled`: Kubernetes took every write.
+                        `ConfigCurrent`: every daemon runs the current configuration.'
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      type: string
+                    reason:
+                      description: The cause, as one word.
+                      type: string
+                    message:
+                      description: The cause, in full.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that it speaks of.
+                      type: integer
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              replicas:
+                description: The pods of the group `default`, for `kubectl scale` and autoscalers.
+                type: integer
+              selector:
+                description: The label selector of those pods.
+                type: string
+              readyWorkers:
+                description: Workers that have joined, from all groups and sites.
+                type: integer
+              shards:
+                description: The collector's shards.
+                type: integer
+              address:
+                type: string
+                description: Where workers outside the cluster reach the collector.
+              isolation:
+                type: string
+                description: The isolation between jobs that workers really achieve; several, if they differ.
+              config:
+                properties:
+                  generation:
+                    description: Rises with each change of configuration, shard map or credentials.
+                    type: integer
+                  daemons:
+                    description: How many daemons the collector knows.
+                    type: integer
+                  current:
+                    description: How many of them run this generation.
+                    type: integer
+                  warnings:
+                    description: Knobs that look misspelt, or have no effect.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - generation
+                - daemons
+                - current
+                - warnings
+                type: object
+                description: How far the configuration has spread.
+              workers:
+                additionalProperties:
+                  properties:
+                    replicas:
+                      description: The size of its StatefulSet; for a site, 0.
+                      type: integer
+                    ready:
+                      description: Workers that have joined the pool.
+                      type: integer
+                    busy:
+                      description: Workers that hold jobs.
+                      type: integer
+                    draining:
+                      description: Workers that take no new jobs.
+                      type: integer
+                    outdated:
+                      description: Pods that wait to be replaced.
+                      type: integer
+                    problem:
+                      type: string
+                      description: Why a pod is not starting.
+                  required:
+                  - replicas
+                  - ready
+                  - busy
+                  - draining
+                  - outdated
+                  type: object
+                description: Each group and site, by name.
+                type: object
+              jobs:
+                properties:
+                  idle:
+                    description: Jobs that wait for a worker.
+                    type: integer
+                  running:
+                    description: Jobs that run.
+                    type: integer
+                  held:
+                    description: Jobs on hold.
+                    type: integer
+                required:
+                - idle
+                - running
+                - held
+                type: object
+                description: The jobs of all schedds that answer.
+              certificates:
+                properties:
+                  nextExpiry:
+                    description: 'When the first certificate expires: until then the pool runs without the operator.'
+                    type: string
+                  rotation:
+                    description: The last `spec.certificates.rotation` that was completed.
+                    type: integer
+                  phase:
+                    description: Whether a new CA is being introduced, or an old one retired.
+                    enum:
+                    - Settled
+                    - Introducing
+                    - Retiring
+                    type: string
+                required:
+                - nextExpiry
+                - rotation
+                - phase
+                type: object
+                description: The state of the pool's certificates.
+              tuning:
+                properties:
+                  values:
+                    properties:
+                      shards:
+                        description: The shard count, while `spec.collector.shards` is `auto`.
+                        type: integer
+                      descriptors:
+                        description: '`COLLECTOR_MAX_FILE_DESCRIPTORS`, unless the spec sets it.'
+                        type: integer
+                      updateInterval:
+                        type: integer
+                        description: '`UPDATE_INTERVAL`, while it is raised above its default, unless the spec sets it.'
+                      maxStarting:
+                        description: Each autoscaled group's `maxStarting`, unless the spec sets it.
+                        type: integer
+                    type: object
+                    description: What the operator has chosen.
+                  decisions:
+                    description: The latest changes that it made.
+                    items:
+                      properties:
+                        time:
+                          description: When it was made.
+                          type: string
+                        setting:
+                          description: What it is about.
+                          type: string
+                        value:
+                          description: The value chosen, or advised.
+                          type: string
+                        evidence:
+                          description: What was measured.
+                          type: string
+                      required:
+                      - time
+                      - setting
+                      - value
+                      - evidence
+                      type: object
+                    type: array
+                  advice:
+                    description: Changes that it would make, were they not the admin's to make.
+                    items:
+                      properties:
+                        time:
+                          description: When it was made.
+                          type: string
+                        setting:
+                          description: What it is about.
+                          type: string
+                        value:
+                          description: The value chosen, or advised.
+                          type: string
+                        evidence:
+                          description: What was measured.
+                          type: string
+                      required:
+                      - time
+                      - setting
+                      - value
+                      - evidence
+                      type: object
+                    type: array
+                type: object
+                description: The tuner's decisions and advice.
+            type: object
+            description: What the pool is doing.
+        type: object
+        x-kubernetes-validations:
+        - rule: self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$') && size(self.metadata.name) <= 40
+          message: a pool's name must be at most 40 lower-case letters, digits and '-', led by a letter
+        - rule: self.spec.workers.all(group, size(self.metadata.name) + size(group) <= 44)
+          message: the names of a pool and of a worker group may have 44 characters together

@@ -1,0 +1,170 @@
+"""Runs each pool's reconcile: one pass at a time, soon after anything about the pool changes."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+
+from condorpool.daemon.backoff import Backoff
+from condorpool_operator import metrics, names
+from condorpool_operator.decide.deaths import Witness
+from condorpool_operator.kube.api import Api, ApiError
+from condorpool_operator.kube.mirror import Mirror
+from condorpool_operator.kube.objects import LABELLED, Kind, Node, Object, Pod, dig, name_of
+from condorpool_operator.kube.writer import Writer
+from condorpool_operator.link import Link
+from condorpool_operator.options import Options
+from condorpool_operator.reconcile.context import Context
+from condorpool_operator.reconcile.pool import Reconciler
+
+REST = 0.1
+"""Between passes, so that a burst of events costs one."""
+IDLE = 15.0
+"""A pass comes this often even if nothing happens, since certificates wear out."""
+RELIST = 300.0
+"""A watch that breaks can miss a deletion, so everything is listed again this often."""
+LAST_GRACE = 3
+
+log = logging.getLogger(__name__)
+
+
+class Controller:
+    def __init__(self, api: Api, options: Options) -> None:
+        self.api, self.options = api, options
+        self.nodes: dict[str, Node] = {}
+        self._loops: dict[tuple[str, str], tuple[PoolLoop, asyncio.Task[None]]] = {}
+
+    def notice(self, kind: Kind, body: Object, deleted: bool) -> None:
+        """Take a watch event about a pool, or about an object that has a pool's label."""
+        pool = name_of(body) if kind is Kind.POOL else dig(body, "metadata", "labels", names.POOL)
+        if not pool:
+            return
+        key = (body["metadata"]["namespace"], pool)
+        if key not in self._loops:
+            loop = PoolLoop(self, *key)
+            self._loops[key] = (loop, asyncio.create_task(self._run(key, loop)))
+        self._loops[key][0].notice(kind, body, deleted)
+
+    def notice_node(self, body: Object, deleted: bool) -> None:
+        before = self.nodes.pop(name_of(body), None)
+        if not deleted:
+            self.nodes[name_of(body)] = Node.of(body)
+        if before != self.nodes.get(name_of(body)):
+            for loop, _ in self._loops.values():
+                loop.woken.set()
+
+    async def stop(self) -> None:
+        tasks = [task for _, task in self._loops.values()]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _run(self, key: tuple[str, str], loop: "PoolLoop") -> None:
+        try:
+            await loop.run()
+        finally:
+            del self._loops[key]
+
+
+class PoolLoop:
+    """All that goes by one pool's name. It ends when no such pool has existed for a while."""
+
+    def __init__(self, controller: Controller, namespace: str, name: str) -> None:
+        self.woken = asyncio.Event()
+        self._controller, self._namespace, self._name = controller, namespace, name
+        self._mirror, self._witness = Mirror(), Witness()
+        self._relist_at = 0.0
+
+    def notice(self, kind: Kind, body: Object, deleted: bool) -> None:
+        self._mirror.notice(kind, body, deleted)
+        if kind is Kind.POD:
+            self._witness.saw(Pod.of(body))  # its last state may be gone before the next pass
+        self.woken.set()
+
+    async def run(self) -> None:
+        backoff = Backoff(first=0.2, ceiling=IDLE)
+        while True:
+            try:
+                if resource := await self._look():
+                    await self._serve(resource, backoff)
+                elif not await self._wait():
+                    return
+            except Exception as error:
+                await self._recover(error, backoff)
+
+    async def _serve(self, first: Object, backoff: Backoff) -> None:
+        """Reconcile this pool until it is deleted."""
+        controller, link = self._controller, Link(self.woken.set)
+        owner = names.Owner(self._namespace, self._name, first["metadata"]["uid"])
+        writer = Writer(controller.api, self._mirror, owner)
+        shared = (controller.options, controller.api, self._mirror)
+        context = Context(owner, *shared, writer, link, self._witness, controller.nodes)
+        reconciler = Reconciler(context, first)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                watching = tasks.create_task(link.watch())
+                while await self._pass(reconciler, owner, backoff):
+                    await asyncio.sleep(REST)
+                watching.cancel()
+        finally:
+            metrics.POOLS.forget(owner)
+
+    async def _pass(self, reconciler: Reconciler, owner: names.Owner, backoff: Backoff) -> bool:
+        """Tell whether the pool is still there."""
+        try:
+            resource = await self._look()
+            if not resource or resource["metadata"]["uid"] != owner.uid:
+                return False
+            with metrics.RECONCILE_SECONDS.time():
+                await reconciler.reconcile(resource)
+        except Exception as error:
+            await self._recover(error, backoff)
+        else:
+            backoff.reset()
+            await self._wait()
+        return True
+
+    async def _look(self) -> Object | None:
+        """Bring the mirror up to date, and return the pool unless it is gone or going."""
+        self.woken.clear()
+        if time.monotonic() >= self._relist_at:
+            await asyncio.gather(*map(self._list, (Kind.POOL, *LABELLED)))
+            self._relist_at = time.monotonic() + RELIST
+        self._mirror.catch_up()
+        resource = self._mirror[Kind.POOL].get(self._name)
+        if dig(resource, "metadata", "deletionTimestamp"):
+            resource = None
+        await self._hurry_leftovers(dig(resource, "metadata", "uid"))
+        return resource
+
+    async def _list(self, kind: Kind) -> None:
+        by_name = {"fieldSelector": f"metadata.name={self._name}"}
+        by_label = {"labelSelector": f"{names.POOL}={self._name}"}
+        selector = by_name if kind is Kind.POOL else by_label
+        self._mirror.load(kind, await self._controller.api.list(kind, self._namespace, **selector))
+
+    async def _hurry_leftovers(self, pool_uid: str | None) -> None:
+        """The workers of a deleted pool skip their drain: there is no schedd to take results."""
+        for name, body in self._mirror[Kind.POD].items():
+            metadata = body["metadata"]
+            left_over = metadata["labels"].get(names.POOL_UID, pool_uid) != pool_uid
+            if left_over and metadata.get("deletionGracePeriodSeconds", 0) > LAST_GRACE:
+                options = {
+                    "gracePeriodSeconds": LAST_GRACE,
+                    "preconditions": {"uid": metadata["uid"]},
+                }
+                with suppress(ApiError):
+                    await self._controller.api.delete(Kind.POD, self._namespace, name, options)
+
+    async def _wait(self) -> bool:
+        """Tell whether anything happened."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.woken.wait(), IDLE)
+        return self.woken.is_set()
+
+    async def _recover(self, error: Exception, backoff: Backoff) -> None:
+        """One pool's failure is no other's, and is tried again."""
+        metrics.RECONCILE_ERRORS.inc()
+        details = None if isinstance(error, ApiError) else error
+        log.warning("%s/%s: %s", self._namespace, self._name, error, exc_info=details)
+        await asyncio.sleep(backoff.next())

@@ -1,0 +1,146 @@
+"""How many workers each group needs for the queue.
+
+Each idle job is placed once: in room that running workers have, else on a worker that is idle or
+starting, else on a new one. A job counts only for groups whose shape and START would take it.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, Self
+
+from condorpool.classad import ClassAd, matches
+from condorpool.job.resources import resource_names, share_of
+from condorpool.spec import Autoscale
+from condorpool.wire.messages.negotiator import Want
+from condorpool_operator.decide.fleet import Group, Member
+from condorpool_operator.decide.offers import Offer
+from condorpool_operator.view import ADMIN
+
+Amounts = Mapping[str, int]
+
+
+class _Room(NamedTuple):
+    slot: int
+    """Which slot of the offer this is a part of."""
+    free: dict[str, int]
+
+    def fill(self, share: Amounts, jobs: int) -> int:
+        """Place what fits, and return how many jobs are left."""
+        placed = min(jobs, *(self.free[name] // each for name, each in share.items() if each))
+        for name, each in share.items():
+            self.free[name] -= placed * each
+        return jobs - placed
+
+
+class _Plan:
+    """One group, as jobs are placed on it."""
+
+    def __init__(self, group: Group, offer: Offer, target: int) -> None:
+        self.offer = offer
+        members = group.members.items()
+        busy = [each for _, each in members if each.busy and not each.pod.terminating]
+        self.needed = len(busy)
+        self._rooms = [room for member in busy for room in self._rooms_of(member)]
+        # These hold a place in the StatefulSet and take no job, so growth has to go past them.
+        self._blocked = sum(
+            not each.busy and (each.cordoned or each.drained_by == ADMIN) for _, each in members
+        )
+        autoscale = group.spec and group.spec.autoscale
+        stuck = 0 if autoscale else sum(bool(each.pod.problem) for _, each in members)
+        self.present = target - stuck
+        self.most = autoscale.max if autoscale else self.present
+
+    def shares(self, job: ClassAd) -> dict[int, Amounts]:
+        """What the job would take of each slot that would run it."""
+        if not self.offer.seen and "RequireGPUs" in job:
+            job = ClassAd({"RequireGPUs": True}, job)  # only a first worker can tell
+        return {
+            index: share.amounts
+            for index, slot in enumerate(self.offer.slots)
+            if matches(job, slot) and (share := share_of(job, slot))
+        }
+
+    def place(self, shares: Mapping[int, Amounts], jobs: int, workers: int) -> int:
+        """Use up to so many workers, and return how many jobs are left."""
+        jobs = self._fill(self._rooms, shares, jobs)
+        while jobs and self.needed + self._blocked < workers:
+            self.needed += 1 + self._blocked
+            self._blocked = 0
+            rooms = [
+                _Room(index, _amounts(slot, slot)) for index, slot in enumerate(self.offer.slots)
+            ]
+            self._rooms += rooms
+            jobs = self._fill(rooms, shares, jobs)
+        self._rooms = [room for room in self._rooms if room.free["Cpus"]]
+        return jobs
+
+    def _rooms_of(self, member: Member) -> Iterable[_Room]:
+        offered = {slot.integer("SlotID"): index for index, slot in enumerate(self.offer.slots)}
+        for slot in member.worker.open_slots if member.worker else ():
+            if (index := offered.get(slot.integer("SlotID"))) is not None:
+                yield _Room(index, _amounts(slot, self.offer.slots[index]))
+
+    @staticmethod
+    def _fill(rooms: list[_Room], shares: Mapping[int, Amounts], jobs: int) -> int:
+        for room in rooms:
+            if jobs and room.slot in shares:
+                jobs = room.fill(shares[room.slot], jobs)
+        return jobs
+
+
+def workers_needed(
+    groups: Iterable[Group],
+    offers: Mapping[str, Offer],
+    targets: Mapping[str, int],
+    wants: Iterable[Want],
+) -> dict[str, int]:
+    """For each group that has an offer, the workers that its running and idle jobs take."""
+    plans = {
+        group.name: _Plan(group, offers[group.name], targets[group.name])
+        for group in groups
+        if group.name in offers
+    }
+    cheapest_first = sorted(plans.values(), key=lambda plan: _price(plan.offer))
+    demands = []
+    for want in wants:
+        job = ClassAd(want.ad or {})
+        fits = [(plan, shares) for plan in cheapest_first if (shares := plan.shares(job))]
+        demands.append((want.idle, fits))
+    # Jobs with the fewest groups to choose from go first, so that others do not take their place.
+    for jobs, fits in sorted(demands, key=lambda demand: len(demand[1])):
+        for plan, shares in fits:
+            jobs = plan.place(shares, jobs, workers=0)
+        for plan, shares in fits:
+            jobs = plan.place(shares, jobs, min(plan.present, plan.most))
+        for plan, shares in fits:
+            jobs = plan.place(shares, jobs, plan.most)
+    return {name: plan.needed for name, plan in plans.items()}
+
+
+class Recent(NamedTuple):
+    """When a group last needed each number of workers. Its size is the most it lately needed."""
+
+    last_needed: Mapping[int, float]
+
+    @property
+    def target(self) -> int:
+        return max(self.last_needed)
+
+    def after(self, needed: int, policy: Autoscale, now: float) -> Self:
+        lately = {n: at for n, at in self.last_needed.items() if now - at < policy.calm_period}
+        merged: dict[int, float] = {}
+        for count, at in sorted((lately | {needed: now}).items(), key=lambda item: item[1]):
+            merged[min(max(count, policy.min), policy.max)] = at
+        return type(self)(merged)
+
+
+def paced(group: Group, needed: int, max_starting: int) -> int:
+    """`needed`, less the workers that would make too many start at once."""
+    return min(needed, sum(bool(each.worker) for each in group.members.values()) + max_starting)
+
+
+def _amounts(slot: ClassAd, offered: ClassAd) -> dict[str, int]:
+    return {name: slot.integer(name) for name in resource_names(offered)}
+
+
+def _price(offer: Offer) -> list[int]:
+    return [offer.slots[0].integer(f"Total{name}") for name in ("GPUs", "Cpus", "Memory")]

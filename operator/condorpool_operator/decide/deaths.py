@@ -1,0 +1,40 @@
+"""Which workers Kubernetes has proved dead, so that their jobs can be requeued at once.
+
+Proof is the kubelet's report of a last exit, or a node that was deleted or marked out of service.
+A Pod object that vanished proves nothing: its jobs may well be running.
+"""
+
+from collections.abc import Collection, Mapping
+
+from condorpool_operator.kube.objects import Node, Pod
+
+MAX_REMEMBERED = 200_000
+
+
+class Witness:
+    """Remembers workers' pods for as long as a schedd may have jobs on them."""
+
+    def __init__(self) -> None:
+        self._pods: dict[str, Pod] = {}
+
+    def saw(self, pod: Pod) -> None:
+        known = self._pods.get(pod.uid)
+        if pod.node and not (known and known.finished):
+            self._pods[pod.uid] = pod
+        if len(self._pods) > MAX_REMEMBERED:
+            del self._pods[next(iter(self._pods))]
+
+    def keep_only(self, instances: Collection[str]) -> None:
+        self._pods = {uid: pod for uid, pod in self._pods.items() if uid in instances}
+
+    def nodes(self) -> set[str]:
+        return {pod.node for pod in self._pods.values()}
+
+    def proof(self, instance: str, nodes: Mapping[str, Node]) -> str:
+        """Why this worker is certainly dead, or "" if it may live."""
+        pod = self._pods.get(instance)
+        if pod and pod.finished:
+            return f"the container of pod {pod.name} exited"
+        if pod and nodes.get(pod.node, Node()).dead:
+            return f"the node {pod.node} of pod {pod.name} is deleted or out of service"
+        return ""

@@ -1,0 +1,166 @@
+"""Which workers of a group should leave, and which may now be removed.
+
+A worker that must go is first drained, and is removed only when it is known to be empty: unknown
+means busy. A drain that an admin asked for is never ended, not even by replacing the pod.
+"""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from typing import NamedTuple, Self
+
+import msgspec
+
+from condorpool.spec import WorkerGroup
+from condorpool_operator.kube.objects import Pod
+from condorpool_operator.view import ADMIN, OPERATOR, Worker
+
+NEVER = 1e9
+
+
+class Member(NamedTuple):
+    pod: Pod
+    worker: Worker | None = None
+    """What it advertises, if it has joined."""
+    has_jobs: bool | None = None
+    """The schedds' word; None if none claims it but not all have answered."""
+    cordoned: bool = False
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.has_jobs or (self.worker and self.worker.busy))
+
+    @property
+    def drained_by(self) -> str:
+        return self.worker.drained_by if self.worker else ""
+
+    @property
+    def in_service(self) -> bool:
+        return bool(self.worker and not self.drained_by and not self.pod.terminating)
+
+    @property
+    def runs_nothing(self) -> bool:
+        """Whether it is known, without asking it, that no job is lost if it goes."""
+        unjoined = not (self.worker or self.pod.ready) and self.has_jobs is False
+        return unjoined or (self.pod.stopped and not self.busy)
+
+
+class Size(msgspec.Struct, frozen=True):
+    """Kept on a StatefulSet, to tell who changed the size of its group last."""
+
+    asked: int
+    """`replicas` in the pool."""
+    target: int
+    written: int
+    """What the operator left the StatefulSet at: above `target` while workers drain."""
+
+    @classmethod
+    def read(cls, text: str) -> Self | None:
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(text, type=cls)
+        return None
+
+
+class Group(NamedTuple):
+    name: str
+    spec: WorkerGroup | None
+    """None if it was removed from the pool, and is draining away."""
+    replicas: int = 0
+    size: Size | None = None
+    revision: str = ""
+    members: Mapping[int, Member] = {}
+    """By ordinal."""
+
+    def is_outdated(self, member: Member) -> bool:
+        return bool(self.revision) and member.pod.revision != self.revision
+
+    @property
+    def problem(self) -> str:
+        for member in self.members.values():
+            unfit = member.worker and member.worker.ad.text("WorkerProblem")
+            if problem := member.pod.problem or unfit:
+                return problem
+        return ""
+
+
+class Departure(NamedTuple):
+    reason: str
+    vacate_after: float | None = None
+    """By default the group's drain time-out."""
+    replace: bool = False
+    """Whether its pod is deleted once it is empty."""
+
+
+def fixed_target(group: Group) -> int:
+    """The size of a group that is not autoscaled: the last change wins, whoever made it."""
+    if group.spec is None:
+        return 0
+    if group.size is None or group.size.asked != group.spec.replicas:
+        return group.spec.replicas
+    return group.size.target if group.replicas == group.size.written else group.replicas
+
+
+def departures(group: Group, target: int, may_upgrade: bool) -> dict[int, Departure]:
+    """Who should be draining now, by ordinal."""
+    leaving: dict[int, Departure] = {}
+    staying = {}
+    for ordinal, member in group.members.items():
+        if member.pod.terminating:
+            continue
+        if ordinal >= target:
+            leaving[ordinal] = _surplus(group, ordinal)
+            continue
+        staying[ordinal] = member
+        if member.cordoned:
+            leaving[ordinal] = Departure("its node is cordoned")
+    for ordinal in _next_to_upgrade(group, target, staying, may_upgrade):
+        leaving[ordinal] = Departure("its pod is being replaced", replace=True)
+    return leaving
+
+
+def replicas_now(group: Group, target: int, empty: Collection[int]) -> int:
+    """The size nearest to `target` that takes no job with it. A StatefulSet loses its top pods."""
+    held = (
+        ordinal + 1
+        for ordinal, member in group.members.items()
+        if ordinal < group.replicas and ordinal not in empty and not member.pod.terminating
+    )
+    return max([target, *held])
+
+
+def _surplus(group: Group, ordinal: int) -> Departure:
+    if group.spec is None:
+        return Departure("its group was removed")
+    autoscale = group.spec.autoscale
+    if autoscale and ordinal < autoscale.max:
+        # Nobody asked for this worker back, so its jobs may take as long as they need.
+        return Departure("its group is scaling down", vacate_after=NEVER)
+    return Departure("its group is scaling down")
+
+
+def _next_to_upgrade(
+    group: Group, target: int, staying: Mapping[int, Member], may_upgrade: bool
+) -> list[int]:
+    outdated = {
+        ordinal: member
+        for ordinal, member in staying.items()
+        if group.is_outdated(member) and member.drained_by != ADMIN
+    }
+    # Replacing those that serve nobody costs nothing, and is how a broken template gets mended.
+    chosen = [
+        ordinal
+        for ordinal, member in outdated.items()
+        if member.runs_nothing or member.drained_by == OPERATOR
+    ]
+    if not (group.spec and may_upgrade):
+        return chosen
+    set_aside = sum(
+        member.drained_by == ADMIN or member.cordoned
+        for member in staying.values()
+        if member.worker
+    )
+    serving = sum(member.in_service and not member.cordoned for member in staying.values())
+    allowed = group.spec.max_unavailable or max(1, target // 4)
+    room = allowed - (target - set_aside - serving)
+    waiting = [ordinal for ordinal, member in outdated.items() if member.in_service]
+    waiting.sort(key=lambda ordinal: (outdated[ordinal].busy, -ordinal))
+    return chosen + waiting[: max(room, 0)]

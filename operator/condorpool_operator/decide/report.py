@@ -1,0 +1,204 @@
+"""A pool's status, and the Events that its changes call for.
+
+It holds no figure that moves by itself, so the status of a settled pool stays the same.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from condorpool.job import Status
+from condorpool.wire.settings import CLUSTER, OUTSIDE, Settings
+from condorpool_operator.decide.fleet import Group
+from condorpool_operator.decide.keyring import Keyring
+from condorpool_operator.kube.objects import Pod
+from condorpool_operator.names import Owner
+from condorpool_operator.status import (
+    CertificateStatus,
+    Condition,
+    ConfigStatus,
+    GroupStatus,
+    JobCounts,
+    PoolStatus,
+    TuningStatus,
+    timestamp,
+)
+from condorpool_operator.view import View, Worker
+
+MAX_MESSAGE = 2000
+
+
+class Facts(NamedTuple):
+    owner: Owner
+    generation: int
+    refusal: str
+    warnings: list[str]
+    paused: bool
+    problems: Sequence[str]
+    settings: Settings | None
+    ring: Keyring | None
+    view: View
+    central: Mapping[str, Pod | None]
+    groups: Sequence[Group]
+    tuning: TuningStatus
+
+    @property
+    def shards(self) -> int:
+        return len(self.settings.networks[CLUSTER].shards) if self.settings else 0
+
+
+class _Verdict(NamedTuple):
+    holds: bool
+    reason: str
+    message: str
+
+
+def status_of(facts: Facts, before: PoolStatus, now: float) -> PoolStatus:
+    view, settings, config = facts.view, facts.settings, _config(facts)
+    verdicts = {
+        "Ready": _ready(facts),
+        "Valid": _valid(facts),
+        "Reconciled": _reconciled(facts),
+        "ConfigCurrent": _config_current(config),
+    }
+    outside = settings.networks.get(OUTSIDE) if settings else None
+    isolation = {worker.ad.text("JobIsolation") for worker in view.workers.values()} - {""}
+    selector = facts.owner.selector("worker", "default")
+    return PoolStatus(
+        observed_generation=facts.generation,
+        conditions=[_condition(*each, facts, before, now) for each in verdicts.items()],
+        replicas=sum(len(group.members) for group in facts.groups if group.name == "default"),
+        selector=",".join(f"{label}={value}" for label, value in selector.items()),
+        ready_workers=len(view.workers),
+        shards=facts.shards,
+        address=outside.collector if outside else None,
+        isolation=", ".join(sorted(isolation)) or None,
+        config=config,
+        workers=_groups(facts),
+        jobs=_jobs(view),
+        certificates=_certificates(facts.ring),
+        tuning=facts.tuning,
+    )
+
+
+def events(before: PoolStatus, after: PoolStatus) -> Iterator[tuple[str, str, bool]]:
+    """Each one's reason and message, and whether it is a warning."""
+    earlier = {each.type: each for each in before.conditions}
+    for condition in after.conditions:
+        old, holds = earlier.get(condition.type), condition.status == "True"
+        if condition.type == "Ready":
+            is_news = condition.status != (old.status if old else "False")
+        else:
+            changed = condition.message != old.message if old else not holds
+            is_news = changed and condition.type != "ConfigCurrent"
+        if is_news:
+            yield condition.reason, condition.message, not holds
+    for warning in after.config.warnings if after.config else ():
+        if not (before.config and warning in before.config.warnings):
+            yield "SuspectKnob", warning, True
+
+
+def _condition(
+    kind: str, verdict: _Verdict, facts: Facts, before: PoolStatus, now: float
+) -> Condition:
+    same = (c for c in before.conditions if (c.type, c.status) == (kind, str(verdict.holds)))
+    return Condition(
+        type=kind,
+        status="True" if verdict.holds else "False",
+        reason=verdict.reason,
+        message=verdict.message[:MAX_MESSAGE],
+        observed_generation=facts.generation,
+        last_transition_time=next((c.last_transition_time for c in same), timestamp(now)),
+    )
+
+
+def _ready(facts: Facts) -> _Verdict:
+    view = facts.view
+    if not facts.settings:
+        return _Verdict(False, "NotCreated", "the pool was not created: see its other conditions")
+    answering = {"collector": view.collector, "negotiator": view.daemons.get("negotiator")}
+    answering |= {name: view.daemons.get(name) for name in view.queues}
+    for name, pod in facts.central.items():
+        reason = f"{name.partition('-')[0].title()}NotReady"
+        if not (pod and pod.ready and not pod.terminating):
+            cause = (pod.problem or "it is not ready") if pod else "it does not exist"
+            return _Verdict(False, reason, f"waiting for the pod of {name}: {cause}")
+        if not answering.get(name):
+            return _Verdict(False, reason, f"{name} does not answer")
+    if missing := [str(index) for index in range(facts.shards) if index not in view.shards]:
+        return _Verdict(False, "ShardNotReady", f"no answer from shard {', '.join(missing)}")
+    wanted = [group for group in facts.groups if group.spec and group.replicas]
+    if wanted and all(worker.ad.text("WorkerProblem") for worker in view.workers.values()):
+        cause = next((f": {group.problem}" for group in wanted if group.problem), "")
+        return _Verdict(False, "NoWorker", f"no worker that can run jobs has joined{cause}")
+    return _Verdict(True, "Ready", "the pool takes jobs")
+
+
+def _valid(facts: Facts) -> _Verdict:
+    if facts.refusal:
+        return _Verdict(False, "InvalidSpec", facts.refusal)
+    return _Verdict(True, "Accepted", "the spec was accepted")
+
+
+def _reconciled(facts: Facts) -> _Verdict:
+    if facts.paused:
+        return _Verdict(False, "Paused", "spec.paused is set, so the operator changes nothing")
+    if facts.problems:
+        return _Verdict(False, "WriteRefused", "; ".join(facts.problems))
+    return _Verdict(True, "Reconciled", "Kubernetes took every write")
+
+
+def _config_current(config: ConfigStatus) -> _Verdict:
+    holds = 0 < config.daemons == config.current
+    message = f"{config.current} of {config.daemons} daemons run generation {config.generation}"
+    return _Verdict(holds, "Current" if holds else "Spreading", message)
+
+
+def _config(facts: Facts) -> ConfigStatus:
+    generation = facts.settings.generation if facts.settings else 0
+    ads = facts.view.ads()
+    return ConfigStatus(
+        generation=generation,
+        daemons=len(ads),
+        current=sum(ad.integer("ConfigGeneration") == generation for ad in ads),
+        warnings=facts.warnings,
+    )
+
+
+def _groups(facts: Facts) -> dict[str, GroupStatus]:
+    groups = {group.name: group for group in facts.groups}
+    sites = facts.settings.groups if facts.settings else {}
+    joined: dict[str, list[Worker]] = {name: [] for name in [*groups, *sites]}
+    for worker in facts.view.workers.values():
+        joined.setdefault(worker.group, []).append(worker)
+    return {name: _group(groups.get(name, Group(name, None)), joined[name]) for name in joined}
+
+
+def _group(group: Group, workers: list[Worker]) -> GroupStatus:
+    return GroupStatus(
+        replicas=group.replicas,
+        ready=len(workers),
+        busy=sum(worker.busy for worker in workers),
+        draining=sum(bool(worker.drained_by) for worker in workers),
+        outdated=sum(map(group.is_outdated, group.members.values())),
+        problem=group.problem or None,
+    )
+
+
+def _jobs(view: View) -> JobCounts | None:
+    if not view.queues:
+        return None
+    counts = sum((Counter(queue.jobs) for queue in view.queues.values()), Counter[int]())
+    return JobCounts(
+        idle=counts[Status.IDLE], running=counts[Status.RUNNING], held=counts[Status.HELD]
+    )
+
+
+def _certificates(ring: Keyring | None) -> CertificateStatus | None:
+    if not (ring and ring.credentials):
+        return None
+    return CertificateStatus(
+        next_expiry=timestamp(ring.next_expiry.timestamp()),
+        rotation=ring.trust.completed,
+        phase=ring.trust.phase,
+    )

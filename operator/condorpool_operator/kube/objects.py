@@ -1,0 +1,155 @@
+"""Kubernetes objects: the kinds that the operator touches, and what it reads from them."""
+
+from base64 import b64decode
+from enum import Enum
+from typing import Any, NamedTuple, Self
+
+from condorpool.spec import API_VERSION, KIND, amount
+from condorpool_operator import names
+
+Object = dict[str, Any]
+"""An object, or a part of one, as the API server sends it."""
+
+_NOT_AN_ERROR = {"ContainerCreating", "PodInitializing"}
+
+
+class Kind(Enum):
+    POOL = (API_VERSION, KIND, "condorpools")
+    SECRET = ("v1", "Secret", "secrets")
+    CONFIG_MAP = ("v1", "ConfigMap", "configmaps")
+    SERVICE = ("v1", "Service", "services")
+    NETWORK_POLICY = ("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
+    BUDGET = ("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
+    STATEFUL_SET = ("apps/v1", "StatefulSet", "statefulsets")
+    POD = ("v1", "Pod", "pods")
+    CLAIM = ("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+    NODE = ("v1", "Node", "nodes")
+    EVENT = ("v1", "Event", "events")
+
+    def __init__(self, api_version: str, title: str, plural: str) -> None:
+        self.api_version, self.title, self.plural = api_version, title, plural
+
+    @classmethod
+    def of(cls, manifest: Object) -> "Kind":
+        return next(kind for kind in cls if kind.title == manifest["kind"])
+
+    def path(self, namespace: str, name: str = "") -> str:
+        root = "apis" if "/" in self.api_version else "api"
+        scope = namespace and f"namespaces/{namespace}"
+        return "/" + "/".join(filter(None, (root, self.api_version, scope, self.plural, name)))
+
+
+LABELLED = tuple(kind for kind in Kind if kind not in (Kind.POOL, Kind.NODE, Kind.EVENT))
+"""The kinds that belong to a pool by its label."""
+
+
+def dig(tree: Object | None, *path: str, default: object = None) -> Any:
+    """What lies at `path`, or `default` if any step of it is missing."""
+    for key in path:
+        tree = tree.get(key) if tree else None
+    return default if tree is None else tree
+
+
+def name_of(body: Object) -> str:
+    return str(body["metadata"]["name"])
+
+
+def secret_files(secret: Object) -> dict[str, str]:
+    data = secret.get("data") or {}
+    return {name: b64decode(text).decode(errors="replace") for name, text in data.items()}
+
+
+class Pod(NamedTuple):
+    name: str
+    uid: str = ""
+    pool_uid: str = ""
+    role: str = ""
+    group: str = ""
+    revision: str = ""
+    node: str = ""
+    ip: str = ""
+    node_ip: str = ""
+    running: bool = False
+    ready: bool = False
+    stopped: bool = False
+    """Its daemon has not started, or has exited. If the kubelet does not know, this is false."""
+    finished: bool = False
+    """The kubelet saw its daemon exit, and will not start it again."""
+    grace: int | None = None
+    """The seconds that it was given to end, once it is being deleted."""
+    problem: str = ""
+    marked_busy: bool = False
+    marked_credential: str = ""
+
+    @classmethod
+    def of(cls, body: Object) -> Self:
+        metadata, status = body["metadata"], body.get("status", {})
+        labels = metadata.get("labels", {})
+        states = {each["name"]: each["state"] for each in status.get("containerStatuses", [])}
+        state = states.get(names.CONTAINER, {})
+        unknown = dig(state, "terminated", "reason") == "ContainerStatusUnknown"
+        exited = "terminated" in state and not unknown
+        return cls(
+            name=metadata["name"],
+            uid=metadata["uid"],
+            pool_uid=labels.get(names.POOL_UID, ""),
+            role=labels.get(names.ROLE, ""),
+            group=labels.get(names.GROUP, ""),
+            revision=labels.get("controller-revision-hash", ""),
+            node=dig(body, "spec", "nodeName", default=""),
+            ip=status.get("podIP", ""),
+            node_ip=status.get("hostIP", ""),
+            running="running" in state,
+            ready=_condition(status, "Ready").get("status") == "True",
+            stopped="running" not in state and not unknown,
+            finished=exited and status.get("phase") in ("Succeeded", "Failed"),
+            grace=metadata.get("deletionGracePeriodSeconds"),
+            problem=_problem(status),
+            marked_busy=names.BUSY in labels,
+            marked_credential=dig(metadata, "annotations", names.CREDENTIAL, default=""),
+        )
+
+    @property
+    def ordinal(self) -> int:
+        return int(self.name.rpartition("-")[2])
+
+    @property
+    def terminating(self) -> bool:
+        return self.grace is not None
+
+
+class Node(NamedTuple):
+    cordoned: bool = False
+    dead: bool = False
+    """Deleted or marked out of service: an admin's word that nothing runs there."""
+    cpus: int = 0
+
+    @classmethod
+    def of(cls, body: Object | None) -> Self:
+        taints = {taint["key"] for taint in dig(body, "spec", "taints", default=[])}
+        return cls(
+            cordoned=dig(body, "spec", "unschedulable", default=False),
+            dead=body is None or "node.kubernetes.io/out-of-service" in taints,
+            cpus=int(amount(dig(body, "status", "capacity", "cpu", default="0"))),
+        )
+
+
+def revision_of(stateful_set: Object | None) -> str:
+    """What its new pods would be made from, or "" while its controller has yet to say."""
+    status = dig(stateful_set, "status", default={})
+    seen = status.get("observedGeneration") == dig(stateful_set, "metadata", "generation")
+    return str(status.get("updateRevision", "")) if seen else ""
+
+
+def _condition(status: Object, kind: str) -> Object:
+    return next((each for each in status.get("conditions", []) if each["type"] == kind), {})
+
+
+def _problem(status: Object) -> str:
+    scheduled = _condition(status, "PodScheduled")
+    causes = [scheduled] if scheduled.get("status") == "False" else []
+    for container in status.get("initContainerStatuses", []) + status.get("containerStatuses", []):
+        waiting = dig(container, "state", "waiting")
+        if waiting and waiting.get("reason") not in _NOT_AN_ERROR:
+            causes.append(waiting)
+    return f"{causes[0].get('reason')}: {causes[0].get('message', '')}"[:400] if causes else ""

@@ -1,0 +1,152 @@
+"""The operator's connections to one pool, over which it watches and instructs the daemons.
+
+Watching goes on beside reconciling, which reads the latest `view` and so never waits on a daemon
+for long. What does not answer is absent from the view.
+"""
+
+import asyncio
+import logging
+import ssl
+import time
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypeVar
+
+from condorpool.classad import Attrs, ClassAd
+from condorpool.wire.address import COLLECTOR_PORT, Address
+from condorpool.wire.connection import Connection
+from condorpool.wire.errors import Unreachable, WireError
+from condorpool.wire.identity import Role, tls_context
+from condorpool.wire.message import Request
+from condorpool.wire.messages.collector import GetSettings, PushSettings, QueryAds
+from condorpool.wire.messages.negotiator import QueryDemand
+from condorpool.wire.messages.queue import BusyWorkers, CountJobs
+from condorpool.wire.settings import Settings
+from condorpool_operator.view import SLOT_ATTRIBUTES, Queue, View
+
+COLLECTOR = "collector"
+NOT_DYNAMIC = "DynamicSlot =!= true"
+
+PERIOD = 1.0
+PATIENCE = 2.0
+QUERY_PATIENCE = 15.0
+HEARTBEAT = 5.0
+
+log = logging.getLogger(__name__)
+R = TypeVar("R")
+
+
+class Link:
+    def __init__(self, on_view: Callable[[], object]) -> None:
+        self.view = View()
+        self.held: Settings | None = None
+        """The settings that the collector has in force."""
+        self.session = 0
+        """Changes with each new connection to the collector, which may have forgotten our ads."""
+        self.resources: Collection[str] | None = None
+        """The names of the workers' resources, while the autoscaler needs those and the demand."""
+        self._on_view = on_view
+        self._hosts: Mapping[str, str] = {}
+        self._credential: Mapping[str, str] = {}
+        self._tls: ssl.SSLContext | None = None
+        self._connections: dict[str, tuple[str, Connection]] = {}
+
+    def aim(self, hosts: Mapping[str, str], credential: Mapping[str, str]) -> None:
+        """`hosts` has the collector's and each schedd's address, or "" for one that is down."""
+        self._hosts = hosts
+        for name, (host, connection) in list(self._connections.items()):
+            if hosts.get(name) != host:
+                connection.close()
+                del self._connections[name]
+        if credential != self._credential:
+            with TemporaryDirectory() as folder:
+                for name, text in credential.items():
+                    Path(folder, name).write_text(text, encoding="ascii")
+                self._tls, self._credential = tls_context(folder, server=False), credential
+
+    async def ask(self, daemon: str, request: Request[R]) -> R:
+        return await self._connection(daemon).call(request, PATIENCE)
+
+    async def push(self, settings: Settings) -> None:
+        if await self.ask(COLLECTOR, PushSettings(settings)) == settings.generation:
+            self.held = settings
+
+    async def query(self, query: QueryAds, patience: float = PATIENCE) -> tuple[list[Attrs], bool]:
+        """The ads, and whether every shard answered."""
+        pages = [page async for page in self._connection(COLLECTOR).stream(query, patience)]
+        return [ad for page in pages for ad in page.ads], not any(page.missing for page in pages)
+
+    async def watch(self) -> None:
+        try:
+            while True:
+                started = time.monotonic()
+                view = await self._read_collector()
+                # A large or struggling pool is asked less often.
+                pause = PERIOD + min(2 * (time.monotonic() - started), PERIOD)
+                view = await self._with_queues(view)
+                if view != View() or self.view != View():
+                    self.view = view
+                    self._on_view()
+                await asyncio.sleep(pause)
+        finally:
+            self.aim({}, self._credential)
+
+    async def _read_collector(self) -> View:
+        projection = [*SLOT_ATTRIBUTES, *(self.resources or ())]
+        try:
+            if await self._connect(COLLECTOR, Role.COLLECTOR):
+                self.held, self.session = None, self.session + 1
+            daemons, all_daemons = await self.query(
+                QueryAds(["Collector", "Negotiator", "Scheduler"]), QUERY_PATIENCE
+            )
+            slots, all_slots = await self.query(
+                QueryAds(["Machine"], NOT_DYNAMIC, projection), QUERY_PATIENCE
+            )
+            view = View.of(map(ClassAd, daemons), map(ClassAd, slots))
+            generation = view.collector and view.collector.integer("ConfigGeneration")
+            if not self.held or self.held.generation != generation:
+                self.held = await self.ask(COLLECTOR, GetSettings())
+        except WireError as error:
+            log.debug("no view of the pool: %s", error)
+            return View()
+        return view._replace(complete=all_daemons and all_slots)
+
+    async def _with_queues(self, view: View) -> View:
+        """Queues are read after ads, so a job that starts in between is not counted twice."""
+        schedds = [name for name in self._hosts if name != COLLECTOR]
+        answers = await asyncio.gather(*map(self._read_queue, schedds))
+        queues = {name: queue for name, queue in zip(schedds, answers, strict=True) if queue}
+        return view._replace(queues=queues, complete=view.complete and all(answers))
+
+    async def _read_queue(self, schedd: str) -> Queue | None:
+        try:
+            await self._connect(schedd, Role.SCHEDD)
+            return Queue(
+                jobs=await self.ask(schedd, CountJobs()),
+                busy=await self.ask(schedd, BusyWorkers()),
+                wants=() if self.resources is None else await self.ask(schedd, QueryDemand()),
+            )
+        except WireError as error:
+            log.debug("no view of %s: %s", schedd, error)
+            return None
+
+    async def _connect(self, daemon: str, role: Role) -> bool:
+        """Tell whether the connection is new."""
+        if daemon in self._connections and not self._connections[daemon][1].reason:
+            return False
+        if not (self._tls and (host := self._hosts.get(daemon))):
+            raise Unreachable(f"the pod of {daemon} is not running")
+        try:
+            async with asyncio.timeout(PATIENCE):
+                connection = await Connection.open(Address(host, COLLECTOR_PORT), self._tls, role)
+        except TimeoutError:
+            raise Unreachable(f"{daemon} does not answer") from None
+        connection.keep_alive(HEARTBEAT)
+        self._connections[daemon] = (host, connection)
+        return True
+
+    def _connection(self, daemon: str) -> Connection:
+        if daemon not in self._connections:
+            raise Unreachable(f"not connected to {daemon}")
+        return self._connections[daemon][1]

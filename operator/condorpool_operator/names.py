@@ -1,0 +1,38 @@
+"""The public names of a pool's objects: labels, annotations, and what each child is called."""
+
+from typing import NamedTuple
+
+from condorpool.spec import API_GROUP
+
+POOL = f"{API_GROUP}/pool"
+POOL_UID = f"{API_GROUP}/pool-uid"
+ROLE = f"{API_GROUP}/role"
+GROUP = f"{API_GROUP}/group"
+BUSY = f"{API_GROUP}/busy"
+
+SIZE = f"{API_GROUP}/size"
+RESTART_KNOBS = f"{API_GROUP}/restart-knobs"
+CREDENTIAL = f"{API_GROUP}/credential"
+
+CONTAINER = "condor"
+MANAGER = "condorpool-operator"
+
+
+class Owner(NamedTuple):
+    """One pool. A later pool of the same name has another UID."""
+
+    namespace: str
+    name: str
+    uid: str
+
+    def child(self, part: str) -> str:
+        return f"{self.name}-{part}"
+
+    def part(self, child: str) -> str:
+        return child.removeprefix(f"{self.name}-")
+
+    def host(self, part: str) -> str:
+        return f"{self.child(part)}.{self.namespace}.svc"
+
+    def selector(self, role: str, group: str = "") -> dict[str, str]:
+        return {POOL: self.name, ROLE: role} | ({GROUP: group} if group else {})

@@ -1,0 +1,35 @@
+"""What the chart tells the operator, through its environment."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Self
+
+from condorpool.errors import Error
+
+
+class Options(NamedTuple):
+    image: str
+    pull_policy: str = "IfNotPresent"
+    pull_secrets: tuple[str, ...] = ()
+    namespaces: tuple[str, ...] = ()
+    """Where pools are served; everywhere, if empty."""
+    json_logs: bool = False
+
+    @classmethod
+    def read(cls, environ: Mapping[str, str]) -> Self:
+        def words(name: str) -> tuple[str, ...]:
+            return tuple(environ.get(name, "").replace(",", " ").split())
+
+        if not environ.get("CONDORPOOL_IMAGE"):
+            raise Error("set CONDORPOOL_IMAGE to the image of the pools' daemons")
+        return cls(
+            image=environ["CONDORPOOL_IMAGE"],
+            pull_policy=environ.get("CONDORPOOL_IMAGE_PULL_POLICY") or "IfNotPresent",
+            pull_secrets=words("CONDORPOOL_IMAGE_PULL_SECRETS"),
+            namespaces=words("CONDORPOOL_NAMESPACES"),
+            json_logs=environ.get("CONDORPOOL_LOG_FORMAT") == "json",
+        )
+
+    @property
+    def reads_nodes(self) -> bool:
+        """An install that is bound to namespaces has no cluster-wide right."""
+        return not self.namespaces

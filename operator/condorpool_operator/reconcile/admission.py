@@ -1,0 +1,107 @@
+"""Accepts a spec whole, or refuses it whole. While one is refused, the last good one stays."""
+
+import json
+from contextlib import suppress
+from typing import NamedTuple
+
+from condorpool.config import Config, Layer, check
+from condorpool.errors import Error
+from condorpool.spec import PoolSpec, SpecError, group_layers, parse_pool, pool_layers
+from condorpool_operator.decide.offers import Offer, imagined_offer
+from condorpool_operator.decide.settings import config_of
+from condorpool_operator.kube.api import ApiError
+from condorpool_operator.kube.objects import Kind, Object, dig
+from condorpool_operator.reconcile.context import Context
+from condorpool_operator.render import children
+from condorpool_operator.render.workloads import CENTRAL, Workloads
+
+MAX_WARNINGS = 20
+
+
+class Accepted(NamedTuple):
+    """A good spec, and what follows from it alone."""
+
+    spec: PoolSpec
+    warnings: list[str]
+    config: Config
+    """As the collector reads it."""
+    group_configs: dict[str, Config]
+    offers: dict[str, Offer]
+    workloads: Workloads
+
+
+class Admission:
+    def __init__(self, context: Context) -> None:
+        self.accepted: Accepted | None = None
+        self.refusal = ""
+        self._context = context
+        self._generation = 0
+
+    async def review(self, resource: Object) -> None:
+        generation = resource["metadata"]["generation"]
+        if generation == self._generation:
+            return
+        self.accepted = self.accepted or self._stored()
+        try:
+            candidate = self._digest(parse_pool({"spec": resource.get("spec")}).spec)
+            await self._try_out(candidate)
+            self.accepted, self.refusal = candidate, ""
+        except SpecError as error:
+            self.refusal = str(error)
+        self._generation = generation
+
+    def _stored(self) -> Accepted | None:
+        config_map = self._context.mirror[Kind.CONFIG_MAP].get(self._context.owner.child("config"))
+        with suppress(SpecError, ValueError):
+            text = dig(config_map, "data", children.SPEC_FILE, default="")
+            return self._digest(parse_pool({"spec": json.loads(text)}).spec)
+        return None
+
+    def _digest(self, spec: PoolSpec) -> Accepted:
+        shared = pool_layers(spec)
+        warnings = _warnings(shared)
+        configs, offers = {}, {}
+        for name, layers in group_layers(spec).items():
+            warnings += _warnings(shared + layers)
+            if name in spec.workers:
+                try:
+                    configs[name] = config_of(shared + layers, "STARTD")
+                    offers[name] = imagined_offer(name, spec.workers[name], configs[name])
+                except Error as error:
+                    raise SpecError(f"spec.workers.{name}: {error}") from None
+        workloads = Workloads(self._context.owner, spec, self._context.options)
+        warnings = list(dict.fromkeys(warnings))[:MAX_WARNINGS]
+        return Accepted(spec, warnings, config_of(shared, "COLLECTOR"), configs, offers, workloads)
+
+    async def _try_out(self, candidate: Accepted) -> None:
+        """Only the API server knows whether it takes a `podTemplate`, so it is asked first."""
+        before = self._manifests(self.accepted) if self.accepted else {}
+        for field, manifest in self._manifests(candidate).items():
+            if manifest != before.get(field):
+                try:
+                    await self._context.api.apply(manifest, dry_run=True)
+                except ApiError as error:
+                    if error.is_invalid:
+                        raise SpecError(f"{field}: {error}") from None
+                    if error.code != 403:  # a quota, say: the real write will report it
+                        raise
+
+    def _manifests(self, accepted: Accepted) -> dict[str, Object]:
+        """What users can put anything into, by the field that it comes from."""
+        context, workloads = self._context, accepted.workloads
+        manifests = {
+            f"spec.{role}": workloads.central(role, 1, context.stateful_set(role))
+            for role in CENTRAL
+        }
+        for name in accepted.spec.workers:
+            manifests[f"spec.workers.{name}"] = workloads.workers(name, 0, "", None)
+        if expose := accepted.spec.expose:
+            manifests["spec.expose"] = children.services(context.owner, expose, 1, 0, False)[-1]
+        return manifests
+
+
+def _warnings(layers: list[Layer]) -> list[str]:
+    problems = check(layers)
+    if fatal := [f"{each.source}: {each.text}" for each in problems if each.fatal]:
+        raise SpecError("; ".join(fatal[:5]))
+    return [f"{each.source}: {each.text}" for each in problems]

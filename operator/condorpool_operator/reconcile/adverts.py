@@ -1,0 +1,39 @@
+"""The operator's own ads, through which tools see worker groups and the tuner's decisions."""
+
+import time
+
+from condorpool.classad import Attrs, ClassAd, store, unparse
+from condorpool.wire.messages.collector import Advertise, Invalidate
+from condorpool_operator.link import COLLECTOR, Link
+from condorpool_operator.status import Decision, TuningStatus
+
+LIFETIME = 900
+
+
+def operator_ad(mode: str, tuning: TuningStatus) -> Attrs:
+    def listed(decisions: list[Decision]) -> list[ClassAd]:
+        return [ClassAd({key.title(): text for key, text in each}) for each in decisions]
+
+    return {
+        "MyType": "Operator",
+        "Name": "operator",
+        "Tuning": mode,
+        "Decisions": store([*listed(tuning.decisions)]),
+        "Advice": store([*listed(tuning.advice)]),
+    }
+
+
+class Adverts:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._sent: tuple[int, list[Attrs]] = (0, [])
+        self._repeat_at = 0.0
+
+    async def publish(self, ads: list[Attrs]) -> None:
+        link, now = self._link, time.monotonic()
+        if (link.session, ads) == self._sent and now < self._repeat_at:
+            return
+        await link.ask(COLLECTOR, Advertise([ad | {"ClassAdLifetime": LIFETIME} for ad in ads]))
+        groups = ",".join(unparse(ad["Name"]) for ad in ads if ad["MyType"] == "WorkerGroup")
+        await link.ask(COLLECTOR, Invalidate("WorkerGroup", [], f"!member(Name, {{{groups}}})"))
+        self._sent, self._repeat_at = (link.session, ads), now + LIFETIME / 3

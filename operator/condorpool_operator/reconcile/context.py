@@ -1,0 +1,75 @@
+"""What every step of one pool's reconcile works with."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from condorpool.spec import PoolSpec
+from condorpool_operator import names
+from condorpool_operator.decide.deaths import Witness
+from condorpool_operator.decide.fleet import Group, Member, Size
+from condorpool_operator.kube.api import Api
+from condorpool_operator.kube.mirror import Mirror
+from condorpool_operator.kube.objects import Kind, Node, Object, Pod, dig, revision_of
+from condorpool_operator.kube.writer import Writer
+from condorpool_operator.link import Link
+from condorpool_operator.options import Options
+from condorpool_operator.view import View
+
+
+@dataclass
+class Context:
+    owner: names.Owner
+    options: Options
+    api: Api
+    mirror: Mirror
+    writer: Writer
+    link: Link
+    witness: Witness
+    nodes: Mapping[str, Node]
+    view: View = field(default_factory=View)
+    pods: Mapping[str, Pod] = field(default_factory=dict)
+
+    def look(self) -> None:
+        """Fix what this pass goes by."""
+        self.view = self.link.view
+        pods = map(Pod.of, self.mirror[Kind.POD].values())
+        self.pods = {pod.name: pod for pod in pods if pod.pool_uid and pod.name[-1].isdecimal()}
+
+    def pod(self, part: str) -> Pod | None:
+        return self.pods.get(self.owner.child(part))
+
+    def stateful_set(self, part: str) -> Object | None:
+        return self.mirror[Kind.STATEFUL_SET].get(self.owner.child(part))
+
+    def replicas(self, part: str) -> int:
+        return int(dig(self.stateful_set(part), "spec", "replicas", default=0))
+
+    def node_of(self, pod: Pod | None) -> Node:
+        return self.nodes.get(pod.node if pod else "", Node())
+
+    def groups(self, spec: PoolSpec) -> list[Group]:
+        """Those in the spec, and those that were removed but still have a StatefulSet."""
+        sets = self.mirror[Kind.STATEFUL_SET].values()
+        present = {dig(each, "metadata", "labels", names.GROUP) for each in sets} - {None}
+        members: dict[str, dict[int, Member]] = {name: {} for name in present | spec.workers.keys()}
+        busy = self.view.busy_instances()
+        for pod in self.pods.values():
+            if pod.group in members:
+                members[pod.group][pod.ordinal] = Member(
+                    pod,
+                    worker=self.view.workers.get(pod.name) if pod.running else None,
+                    has_jobs=pod.uid in busy or (False if self.view.complete else None),
+                    cordoned=self.node_of(pod).cordoned,
+                )
+        return [self._group(name, spec, members[name]) for name in sorted(members)]
+
+    def _group(self, name: str, spec: PoolSpec, members: dict[int, Member]) -> Group:
+        live = self.stateful_set(f"worker-{name}")
+        return Group(
+            name,
+            spec.workers.get(name),
+            replicas=self.replicas(f"worker-{name}"),
+            size=Size.read(dig(live, "metadata", "annotations", names.SIZE, default="")),
+            revision=revision_of(live),
+            members=dict(sorted(members.items())),
+        )

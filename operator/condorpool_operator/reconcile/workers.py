@@ -1,0 +1,143 @@
+"""Brings each group to its size and its template, draining every worker before it is removed."""
+
+import asyncio
+from contextlib import suppress
+
+import msgspec
+
+from condorpool.wire.errors import WireError
+from condorpool.wire.messages.collector import Drain
+from condorpool.wire.messages.queue import WorkersDied
+from condorpool_operator import names
+from condorpool_operator.decide.fleet import (
+    Departure,
+    Group,
+    Member,
+    Size,
+    departures,
+    replicas_now,
+)
+from condorpool_operator.kube.objects import Kind, Node, revision_of
+from condorpool_operator.link import COLLECTOR
+from condorpool_operator.reconcile.context import Context
+from condorpool_operator.render.workloads import Workloads
+from condorpool_operator.view import OPERATOR
+
+MAX_DRAINS = 256
+MAX_MARKS = 50
+"""For each group in one pass; the rest wait for the next."""
+
+
+class Workers:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._ordered: dict[str, Departure] = {}
+
+    async def keep(
+        self, group: Group, target: int, workloads: Workloads, may_upgrade: bool
+    ) -> None:
+        context, writer = self._context, self._context.writer
+        leaving = departures(group, target, may_upgrade)
+        empty = await self._drain(group, leaving)
+        replicas = replicas_now(group, target, empty)
+        if group.spec is None:
+            await self._remove(group, replicas)
+        elif await self._apply(group, workloads, Size(group.spec.replicas, target, replicas)):
+            # If that apply changed the template again, nobody is known to be outdated yet.
+            current = revision_of(context.stateful_set(f"worker-{group.name}"))
+            for ordinal in empty if current == group.revision else ():
+                name = group.members[ordinal].pod.name
+                if leaving[ordinal].replace and await writer.delete(Kind.POD, name):
+                    await writer.event("Replaced", f"replacing the outdated, empty pod {name}")
+        await self._mark_busy(group)
+
+    async def report_deaths(self) -> None:
+        """Have the schedds requeue the jobs of workers that Kubernetes has proved dead."""
+        context, witness, view = self._context, self._context.witness, self._context.view
+        for pod in context.pods.values():
+            witness.saw(pod)
+        nodes = await self._nodes() if any(each.busy for each in view.queues.values()) else {}
+        for schedd, queue in view.queues.items():
+            for instance in queue.busy:
+                if proof := witness.proof(instance, nodes):
+                    with suppress(WireError):
+                        await context.link.ask(schedd, WorkersDied([instance], proof))
+        present = {pod.uid for pod in context.pods.values()}
+        self._ordered = {uid: each for uid, each in self._ordered.items() if uid in present}
+        if view.complete:
+            witness.keep_only(present | view.busy_instances())
+
+    async def _nodes(self) -> dict[str, Node]:
+        """Those of known workers. One that we do not know may be new, so we ask if it is gone."""
+        context = self._context
+        if not context.options.reads_nodes:
+            return {}
+        return {
+            name: context.nodes.get(name) or Node.of(await context.api.get(Kind.NODE, "", name))
+            for name in context.witness.nodes()
+        }
+
+    async def _drain(self, group: Group, leaving: dict[int, Departure]) -> set[int]:
+        """Start and end our drains, and return those of `leaving` that are empty."""
+        orders: dict[int, Departure | None] = {}
+        for ordinal, member in reversed(list(group.members.items())):
+            departure = leaving.get(ordinal)
+            known = member.drained_by and self._ordered.get(member.pod.uid) == departure
+            if departure and member.worker and not (known and member.busy):
+                orders[ordinal] = departure
+            elif not departure and member.drained_by == OPERATOR:
+                orders[ordinal] = None
+        asked = list(orders)[:MAX_DRAINS]
+        answers = await asyncio.gather(*(self._order(group.members[n], orders[n]) for n in asked))
+        said_so = {ordinal for ordinal, empty in zip(asked, answers, strict=True) if empty}
+        return said_so | {ordinal for ordinal in leaving if group.members[ordinal].runs_nothing}
+
+    async def _order(self, member: Member, departure: Departure | None) -> bool:
+        """Tell whether the worker itself says that it is draining and empty."""
+        drain = Drain(member.pod.name, OPERATOR, cancel=departure is None)
+        if departure:
+            drain.reason, drain.vacate_after = departure.reason, departure.vacate_after
+        try:
+            state = await self._context.link.ask(COLLECTOR, drain)
+        except WireError:
+            return False
+        if departure:
+            self._ordered[member.pod.uid] = departure
+        return bool(departure and state.draining and state.empty)
+
+    async def _apply(self, group: Group, workloads: Workloads, size: Size) -> bool:
+        context = self._context
+        live = context.stateful_set(f"worker-{group.name}")
+        note = msgspec.json.encode(size).decode()
+        manifest = workloads.workers(group.name, size.written, note, live)
+        # Somebody may be scaling it this very moment, and the last change has to win.
+        applied = await context.writer.apply(manifest, if_unchanged=True)
+        if applied and live and size.written != group.replicas:
+            message = f"scaled the group {group.name} from {group.replicas} to {size.written}"
+            await context.writer.event("Scaled", message)
+        return applied
+
+    async def _remove(self, group: Group, replicas: int) -> None:
+        writer, name = self._context.writer, self._context.owner.child(f"worker-{group.name}")
+        if not group.members:
+            if await writer.delete(Kind.STATEFUL_SET, name):
+                await writer.event("Removed", f"the group {group.name} has drained away")
+        elif replicas != group.replicas:
+            changes = {
+                "metadata": {"annotations": {names.SIZE: None}},
+                "spec": {"replicas": replicas},
+            }
+            await writer.patch(Kind.STATEFUL_SET, name, changes)
+
+    async def _mark_busy(self, group: Group) -> None:
+        """The disruption budget selects this label. A silent worker keeps what it has."""
+        wrong = [
+            member
+            for member in group.members.values()
+            if not member.pod.terminating
+            and member.pod.marked_busy != member.busy
+            and (member.busy or member.worker or member.runs_nothing)
+        ]
+        for member in wrong[:MAX_MARKS]:
+            changes = {"metadata": {"labels": {names.BUSY: "true" if member.busy else None}}}
+            await self._context.writer.patch(Kind.POD, member.pod.name, changes)

@@ -1,0 +1,1 @@
+"""A pool's children as manifests. Rendering is pure: it needs no cluster and no clock."""

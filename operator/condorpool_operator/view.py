@@ -1,0 +1,99 @@
+"""What a pool's own daemons said of it, at one moment. What they did not say is unknown."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Self
+
+from condorpool.classad import ClassAd
+from condorpool.wire.messages.negotiator import Want
+
+OPERATOR, ADMIN = "operator", "admin"
+"""Who drains a worker."""
+
+SLOT_ATTRIBUTES = (
+    *(
+        "MyType",
+        "Machine",
+        "WorkerGroup",
+        "SlotID",
+        "State",
+        "Cpus",
+        "TotalCpus",
+        "NumClaims",
+        "NumJobs",
+    ),
+    *("DrainedBy", "WorkerProblem", "JobIsolation"),
+    *("ConfigGeneration", "CredentialDigest", "RecentDaemonCoreDutyCycle"),
+)
+
+
+class Worker(NamedTuple):
+    slots: list[ClassAd]
+    """Those that are not dynamic."""
+
+    @property
+    def ad(self) -> ClassAd:
+        return self.slots[0]
+
+    @property
+    def group(self) -> str:
+        return self.ad.text("WorkerGroup")
+
+    @property
+    def busy(self) -> bool:
+        return any(slot.holds("NumClaims") or slot.holds("NumJobs") for slot in self.slots)
+
+    @property
+    def drained_by(self) -> str:
+        return self.ad.text("DrainedBy")
+
+    @property
+    def open_slots(self) -> list[ClassAd]:
+        if self.drained_by or self.ad.text("WorkerProblem"):
+            return []
+        return [slot for slot in self.slots if slot.text("State") == "Unclaimed"]
+
+
+class Queue(NamedTuple):
+    """A schedd's own answers."""
+
+    jobs: Mapping[int, int] = {}
+    """How many have each JobStatus."""
+    busy: Mapping[str, str] = {}
+    """The workers that it has jobs on, by the UID of their pod."""
+    wants: Sequence[Want] = ()
+
+
+class View(NamedTuple):
+    collector: ClassAd | None = None
+    shards: Mapping[int, ClassAd] = {}
+    daemons: Mapping[str, ClassAd] = {}
+    """The negotiator and the schedds, by name."""
+    workers: Mapping[str, Worker] = {}
+    queues: Mapping[str, Queue] = {}
+    complete: bool = False
+    """Whether the collector, every shard and every schedd answered."""
+
+    @classmethod
+    def of(cls, daemons: Iterable[ClassAd], slots: Iterable[ClassAd]) -> Self:
+        collector, shards, others = None, {}, {}
+        for ad in daemons:
+            if ad.text("MyType") != "Collector":
+                others[ad.text("Name")] = ad
+            elif "ShardIndex" in ad:
+                shards[ad.integer("ShardIndex")] = ad
+            else:
+                collector = ad
+        workers: dict[str, Worker] = defaultdict(lambda: Worker([]))
+        for slot in slots:
+            workers[slot.text("Machine")].slots.append(slot)
+        return cls(collector, shards, others, dict(workers))
+
+    def ads(self) -> list[ClassAd]:
+        """One for each process of the pool."""
+        main = [] if self.collector is None else [self.collector]
+        workers = (worker.ad for worker in self.workers.values())
+        return [*main, *self.shards.values(), *self.daemons.values(), *workers]
+
+    def busy_instances(self) -> set[str]:
+        return {instance for queue in self.queues.values() for instance in queue.busy}
