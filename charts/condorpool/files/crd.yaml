@@ -111,9 +111,10 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: storage can grow, but not shrink
-                  rule: '!quantity(self.storage).isLessThan(quantity(oldSelf.storage))'
+                  rule: '!has(self.storage) || !quantity(self.storage).isLessThan(quantity(oldSelf.storage))'
                 - message: storageClassName cannot change
-                  rule: self.?storageClassName == oldSelf.?storageClassName
+                  rule: '(has(self.storageClassName) ? self.storageClassName : '''') == (has(oldSelf.storageClassName) ? oldSelf.storageClassName
+                    : '''')'
                 default: {}
                 description: The collector, and its shards.
               negotiator:
@@ -157,9 +158,10 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: storage can grow, but not shrink
-                  rule: '!quantity(self.storage).isLessThan(quantity(oldSelf.storage))'
+                  rule: '!has(self.storage) || !quantity(self.storage).isLessThan(quantity(oldSelf.storage))'
                 - message: storageClassName cannot change
-                  rule: self.?storageClassName == oldSelf.?storageClassName
+                  rule: '(has(self.storageClassName) ? self.storageClassName : '''') == (has(oldSelf.storageClassName) ? oldSelf.storageClassName
+                    : '''')'
                 default: {}
               schedd:
                 properties:
@@ -207,9 +209,10 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: storage can grow, but not shrink
-                  rule: '!quantity(self.storage).isLessThan(quantity(oldSelf.storage))'
+                  rule: '!has(self.storage) || !quantity(self.storage).isLessThan(quantity(oldSelf.storage))'
                 - message: storageClassName cannot change
-                  rule: self.?storageClassName == oldSelf.?storageClassName
+                  rule: '(has(self.storageClassName) ? self.storageClassName : '''') == (has(oldSelf.storageClassName) ? oldSelf.storageClassName
+                    : '''')'
                 default: {}
                 description: The schedds, which hold the queue.
               workers:

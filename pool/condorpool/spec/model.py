@@ -56,10 +56,12 @@ class StoredRole(PodRole):
     model_config = ConfigDict(
         json_schema_extra=rules(
             {
+                "!has(self.storage) || "
                 "!quantity(self.storage).isLessThan(quantity(oldSelf.storage))": (
                     "storage can grow, but not shrink"
                 ),
-                "self.?storageClassName == oldSelf.?storageClassName": (
+                "(has(self.storageClassName) ? self.storageClassName : '') == "
+                "(has(oldSelf.storageClassName) ? oldSelf.storageClassName : '')": (
                     "storageClassName cannot change"
                 ),
             }
