@@ -66,8 +66,8 @@ async def simulate(daemon: Daemon, options: argparse.Namespace) -> None:
         name, count = f"{options.prefix}-{index}", options.slots if options.static else 1
         machine = Machine(name, model, count, index * count if options.unlike else None)
         workers.append(SimulatedWorker(daemon, machine, options.job_seconds))
-        daemon.spawn(workers[-1].uplink.run())
-        await asyncio.sleep(0)
+    for worker in workers:
+        daemon.spawn(worker.uplink.run())
     daemon.spawn(report_joining(workers))
     daemon.spawn(keep_updating(daemon, workers, options.update_rate))
     await daemon.stopping.wait()

@@ -1,0 +1,115 @@
+"""F5: a storm of workers, and the duty cycle by number of shards. `python -m benchmarks.broker`
+
+First all workers join at once and every core is claimed over a reverse connection, while 200
+handshakes stall and a tool asks for a summary again and again. Then one fixed rate of updates is
+offered to 1, 4 and 20 shards.
+"""
+
+import argparse
+import asyncio
+import resource
+import threading
+import time
+from statistics import mean
+
+import uvloop
+
+from benchmarks.collector_rig import collector, print_table
+from condorpool.daemon.uplink import Uplink
+from condorpool.daemon.uplink.placement import shard_of
+from condorpool.wire.messages.collector import Summarize
+from tests.collector.support import (
+    SCHEDD,
+    Rig,
+    claim_all_who_call,
+    eventually,
+    stall_handshakes,
+    start_loadgen,
+)
+
+CORES, STALLED, PATIENCE = 4, 200, 300
+DUTY_WINDOW = 12
+"""Seconds: a little more than RecentDaemonCoreDutyCycle looks back."""
+
+
+async def storm(workers: int, shards: int) -> list[object]:
+    async with collector(shards) as rig:
+        stall_handshakes(rig, STALLED, shards)
+        granted, waits, stop = claim_all_who_call(rig), [], threading.Event()
+        asking = asyncio.create_task(asyncio.to_thread(keep_asking, rig, waits, stop))
+        rig.callback(stop.set)
+        started = time.monotonic()
+        start_loadgen(rig.pool, f"--workers={workers}", f"--slots={CORES}")
+        await all_joined(rig, workers)
+        joined = time.monotonic()
+        schedd, names = Uplink(rig.member("schedd-0", SCHEDD)), [f"sim-{i}" for i in range(workers)]
+        rig.push_async_callback(schedd.close)
+        for start in range(0, workers, 500):
+            batch = names[start : start + 500]
+            await asyncio.gather(*(schedd.summon(name, shard_of(name, shards)) for name in batch))
+        await eventually(lambda: len(granted) == CORES * workers, PATIENCE)
+        claimed = time.monotonic()
+        stop.set()
+        await asking
+        failed = sum(ad.get("CCBRequestsFailed", 0) for ad in await rig.ads("Collector"))
+        return [
+            shards,
+            workers,
+            joined - started,
+            len(granted),
+            claimed - joined,
+            failed,
+            max(waits),
+        ]
+
+
+def keep_asking(rig: Rig, waits: list[float], stop: threading.Event) -> None:
+    """As `condor_status -total` does, on a new connection each time."""
+    while not stop.wait(0.5):
+        asked = time.monotonic()
+        with rig.pool.connect("collector") as connection:
+            summary = connection.call(Summarize(["Machine"], "", ["Arch", "OpSys", "State"]))
+        waits.append(float("inf") if summary.missing else time.monotonic() - asked)
+
+
+async def all_joined(rig: Rig, workers: int) -> None:
+    async def joined() -> bool:
+        await asyncio.sleep(0.2)
+        return sum(ad.get("Workers", 0) for ad in await rig.ads("Collector")) == workers
+
+    await eventually(joined, PATIENCE)
+
+
+async def steady(workers: int, shards: int, rate: float) -> list[object]:
+    async with collector(shards) as rig:
+        start_loadgen(rig.pool, f"--workers={workers}", f"--update-rate={rate / workers}")
+        await all_joined(rig, workers)
+        before = await rig.ads("Collector", "ShardIndex >= 0")
+        await asyncio.sleep(DUTY_WINDOW)
+        after = await rig.ads("Collector", "ShardIndex >= 0")
+        [main] = await rig.ads("Collector", "ShardIndex is undefined")
+        updates = sum(ad["UpdatesTotal"] for ad in after) - sum(ad["UpdatesTotal"] for ad in before)
+        duties = [ad["RecentDaemonCoreDutyCycle"] for ad in after]
+        duty = [max(duties), mean(duties), main["RecentDaemonCoreDutyCycle"]]
+        return [shards, updates // DUTY_WINDOW, *duty]
+
+
+async def main(options: argparse.Namespace) -> None:
+    if options.part != "duty":
+        header = ["shards", "workers", "join s", "claims", "claim s", "failed", "slowest summary s"]
+        print_table(header, [await storm(options.workers, shards) for shards in options.shards])
+    if options.part != "storm":
+        header = ["shards", "updates/s", "duty: busiest shard", "mean shard", "main"]
+        print_table(
+            header, [await steady(options.workers, n, options.rate) for n in options.shards]
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", nargs="?", choices=["storm", "duty"], help="by default, both")
+    parser.add_argument("--workers", type=int, default=2000)
+    parser.add_argument("--shards", type=int, nargs="+", default=[1, 4, 20])
+    parser.add_argument("--rate", type=float, default=20_000, help="updates a second, in all")
+    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+    uvloop.run(main(parser.parse_args()))
