@@ -37,10 +37,7 @@ class Schedd:
             lambda proposal: daemon.spawn(self._summon(proposal)),
         )
         self.lifecycle = self.dispatcher.lifecycle
-        for cluster, running in self.store.clusters():
-            self.queue.add(cluster)
-            for job in running:
-                self.dispatcher.resume(job)
+        self.dispatcher.recover(self.store.clusters())
         self.presence = Presence(self.dispatcher)
         self.spool.collect(self.spool.names())
         daemon.on_settings(self._reconfigure)

@@ -6,12 +6,11 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 
 from condorpool.errors import Error
-from condorpool.job import Status
 from condorpool.job.events import DELIVERY, ROUTING, EventKind
 from condorpool.schedd.context import Schedd
 from condorpool.schedd.pacing import in_turns
 from condorpool.schedd.services.access import compile_constraint, may_change, own_job
-from condorpool.schedd.state.jobs import Job, Mailbox, job_of_parcel
+from condorpool.schedd.state.jobs import Job, Mailbox
 from condorpool.schedd.state.journal import Letter
 from condorpool.schedd.state.queue import values_of
 from condorpool.wire.codec import unpack
@@ -85,16 +84,8 @@ class Mailroom:
         schedd, mailbox = self._schedd, Mailbox(connection.peer.name, request.courier)
         if request.queue != schedd.store.uuid:
             return
-        failures = dict(request.failures)
-        for parcel in schedd.store.parcels_until(mailbox, request.cursor):
-            job = schedd.queue.find(job_of_parcel(parcel))
-            if job is None or job.undelivered != parcel:
-                schedd.queue.drop_parcel(parcel)
-            elif job.status == Status.COMPLETED:
-                if job.id in failures:
-                    schedd.lifecycle.undeliverable(job, failures[job.id])
-                else:
-                    schedd.lifecycle.delivered(job)
+        parcels = schedd.store.parcels_until(mailbox, request.cursor)
+        schedd.lifecycle.acknowledged(parcels, dict(request.failures))
         schedd.queue.journal.changes.acknowledged.append((mailbox, request.cursor))
         self._streamed.pop(mailbox, None)
         await schedd.committer.flushed()

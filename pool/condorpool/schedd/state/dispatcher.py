@@ -4,7 +4,7 @@ No job is tied to a claim before the worker has granted it, so a worker that nev
 nothing up. Once a start is sent, the job is that worker's until `presence` proves otherwise.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 from condorpool.classad import Attrs, ClassAd, matches
@@ -14,7 +14,7 @@ from condorpool.job.match import expand_match
 from condorpool.schedd.state.autoclusters import ACCOUNTING, Autocluster
 from condorpool.schedd.state.claims import Claim, Worker
 from condorpool.schedd.state.demand import DemandReport
-from condorpool.schedd.state.jobs import Job, Run
+from condorpool.schedd.state.jobs import Cluster, Job, Run
 from condorpool.schedd.state.lifecycle import Lifecycle, Why
 from condorpool.schedd.state.policy import Policy, Verdict
 from condorpool.schedd.state.queue import Queue
@@ -65,10 +65,15 @@ class Dispatcher:
             self.workers[incarnation] = Worker(incarnation, name, self._now())
         return self.workers[incarnation]
 
-    def resume(self, job: Job) -> None:
-        """Take up an attempt that an earlier run of this schedd had sent."""
-        run = job.run
-        assert run is not None
+    def recover(self, stored: Iterable[tuple[Cluster, list[Job]]]) -> None:
+        """Take up the stored clusters, and the attempts that an earlier run had sent."""
+        for cluster, running in stored:
+            self.queue.add(cluster)
+            for job in running:
+                assert job.run is not None
+                self._resume(job, job.run)
+
+    def _resume(self, job: Job, run: Run) -> None:
         worker = self.worker(run.incarnation, run.machine)
         worker.instance = run.instance
         accounting = job.ad.project(ACCOUNTING)

@@ -6,9 +6,9 @@ from typing import Literal
 from msgspec.structs import replace
 
 from condorpool.classad import Attrs, ClassAd, Stored
-from condorpool.job import HoldCode, Status
+from condorpool.job import HoldCode, JobId, Status
 from condorpool.job.events import USAGE, EventKind
-from condorpool.schedd.state.jobs import FINAL, Job, Run
+from condorpool.schedd.state.jobs import FINAL, Job, Run, job_of_parcel
 from condorpool.schedd.state.policy import Policy, Verdict, more_memory
 from condorpool.schedd.state.queue import Queue
 from condorpool.wire.messages.files import File
@@ -171,8 +171,16 @@ class Lifecycle:
         self._drop_outputs(job)
         self._queue.settle(job)
 
-    def undeliverable(self, job: Job, reason: str) -> None:
-        self._rule(job, Verdict("hold", reason, HoldCode.TRANSFER_OUTPUT_ERROR))
+    def acknowledged(self, parcels: list[str], failures: dict[JobId, str]) -> None:
+        """A courier has written these parcels, except those of the jobs in `failures`."""
+        for parcel in parcels:
+            job = self._queue.find(job_of_parcel(parcel))
+            if job is None or job.undelivered != parcel:
+                self._queue.drop_parcel(parcel)
+            elif job.status == Status.COMPLETED and job.id in failures:
+                self._rule(job, Verdict("hold", failures[job.id], HoldCode.TRANSFER_OUTPUT_ERROR))
+            elif job.status == Status.COMPLETED:
+                self.delivered(job)
 
     def _drop_outputs(self, job: Job) -> None:
         if job.undelivered:
