@@ -1,4 +1,4 @@
-"""Queries, as cursors that do a few milliseconds of work at a time.
+"""Queries, as cursors that do a short slice of work at a time.
 
 A cursor sees the senders that were listed when it was made. Each page says whose ads it holds, so
 that `Merger` can take a sender from one shard only, while it is on two.
@@ -15,8 +15,8 @@ from condorpool.wire.codec import pack
 from condorpool.wire.messages.collector import Row
 from condorpool.wire.messages.shard import Page, Scan, Share
 
-SLICE = 0.01
-"""Seconds of work for one page."""
+SLICE = 0.03
+"""Seconds of work for one page. Much less, and a busy shard's other work would starve a query."""
 PAGE_BYTES = 256 << 10
 MAX_ROWS = 50_000
 MAX_NAMES = 1000
@@ -24,7 +24,7 @@ MAX_LABEL = 2000
 
 
 def read_constraint(text: str) -> Expr:
-    condition = parse(text) if text.strip() else True
+    condition = parse(text)
     return condition if isinstance(condition, Expr) else Expr(unparse(condition))
 
 
@@ -69,14 +69,14 @@ class Cursor:
         ):
             raise Error(f"a query may name at most {MAX_NAMES} attributes")
         self._scan, self._clock = scan, clock
-        self._condition = read_constraint(scan.constraint)
+        self._condition = read_constraint(scan.constraint) if scan.constraint.strip() else None
         self._entries = entries(ads, scan.types)
 
     def page(self) -> Page:
         shares: list[Share] = []
         tally, room, deadline = Tally(), PAGE_BYTES, self._clock() + SLICE
         for ads, entry in self._entries:
-            if entry and self._condition.holds(entry.ad):
+            if entry and (self._condition is None or self._condition.holds(entry.ad)):
                 if not shares or shares[-1].sender != ads.sender:
                     shares.append(Share(ads.sender))
                     tally.rows.clear()
