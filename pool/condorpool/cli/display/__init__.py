@@ -1,0 +1,1 @@
+"""How the tools show ads. Nothing here talks to a pool."""

@@ -1,0 +1,123 @@
+"""The layouts that give each job a line. Other programs parse these: keep their words in place."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator, Mapping
+
+from condorpool.classad import ClassAd
+from condorpool.cli.display.columns import Cell, Column, Layout, as_duration, date, number, text
+from condorpool.cli.display.fields import job_id
+from condorpool.job import Status
+
+SCHEDULER_UNIVERSE = 7
+_LETTERS = dict(zip(map(int, Status), "IRXCH", strict=True))
+
+
+def current_run(job: ClassAd) -> float:
+    """Seconds since the job last started, if it runs."""
+    start = job.number("JobCurrentStartDate")
+    return time.time() - start if start and job.integer("JobStatus") == Status.RUNNING else 0.0
+
+
+def run_time(job: ClassAd) -> float:
+    return job.number("RemoteWallClockTime") + current_run(job)
+
+
+def command_line(job: ClassAd) -> str:
+    arguments = job.text("Arguments") or job.text("Args")
+    return job.text("JobDescription") or f"{os.path.basename(job.text('Cmd'))} {arguments}".strip()
+
+
+def _size(job: ClassAd) -> str:
+    return f"{job.number('MemoryUsage') or job.number('ImageSize') / 1024:.1f}"
+
+
+def _hold_codes(job: ClassAd) -> str:
+    code, subcode = job.integer("HoldReasonCode"), job.integer("HoldReasonSubCode")
+    return f"{code:4}/{subcode}" if subcode else f"{code:4}"
+
+
+def _universe(job: ClassAd) -> str:
+    return "Scheduler" if job.integer("JobUniverse") == SCHEDULER_UNIVERSE else "Vanilla"
+
+
+def _aligned_id(job: ClassAd) -> str:
+    return f"{job.integer('ClusterId'):4}.{job.integer('ProcId')}"
+
+
+def _owner_or_node(job: ClassAd) -> str:
+    if depth := job.integer("DAGDepth"):
+        return f"{' ' * depth}|-{job.text('DAGNodeName')}"
+    return job.text("Owner")
+
+
+_RUN = "JobStatus JobCurrentStartDate"
+_ID = Column(" ID", -8, Cell(_aligned_id, "ClusterId ProcId"))
+OWNER = Column("OWNER", -14, text("Owner"))
+_SUBMITTED = Column("SUBMITTED", 11, date("QDate"))
+_STATUS = Column("ST", -2, Cell(lambda j: _LETTERS.get(j.integer("JobStatus"), "?"), "JobStatus"))
+_COMMAND = Column("CMD", 0, Cell(command_line, "Cmd Args Arguments JobDescription"))
+_CODES = Column("CODE/SUB", -8, Cell(_hold_codes, "HoldReasonCode HoldReasonSubCode"))
+
+RUN_TIME = Column(
+    "RUN_TIME", 12, Cell(lambda job: as_duration(run_time(job)), f"{_RUN} RemoteWallClockTime")
+)
+CURRENT_RUN = Column("RUN_TIME", 12, Cell(lambda job: as_duration(current_run(job)), _RUN))
+CPU_TIME = Column(
+    "CPU_TIME", 12, Cell(lambda job: as_duration(job.number("RemoteUserCpu")), "RemoteUserCpu")
+)
+NODE = Column("OWNER/NODENAME", -17, Cell(_owner_or_node, "Owner DAGNodeName DAGManJobId"))
+
+QUEUED: Layout = (
+    _ID,
+    OWNER,
+    _SUBMITTED,
+    RUN_TIME,
+    _STATUS,
+    Column("PRI", -3, number("JobPrio")),
+    Column("SIZE", 4, Cell(_size, "MemoryUsage ImageSize")),
+    _COMMAND,
+)
+RUNNING: Layout = (_ID, OWNER, _SUBMITTED, RUN_TIME, Column("HOST(S)", 0, text("RemoteHost", "")))
+HELD: Layout = (
+    _ID,
+    OWNER,
+    Column("HELD_SINCE", -11, date("EnteredCurrentStatus")),
+    _CODES,
+    Column("HOLD_REASON", 0, text("HoldReason")),
+)
+IDLE: Layout = (
+    _ID,
+    OWNER,
+    Column("UNIVERSE", -9, Cell(_universe, "JobUniverse")),
+    Column("CPUS", 4, number("RequestCpus")),
+    Column("MEMORY", 6, number("RequestMemory")),
+    Column("STARTS", 6, number("NumJobStarts")),
+    Column("LAST_HOST", 0, text("LastRemoteHost", "undefined")),
+)
+HISTORY: Layout = (
+    Column(" ID", -12, Cell(job_id, "ClusterId ProcId")),
+    OWNER,
+    _SUBMITTED,
+    RUN_TIME,
+    _STATUS,
+    Column("COMPLETED", 11, date("CompletionDate")),
+    _COMMAND,
+)
+
+
+def under_their_dags(jobs: Iterable[ClassAd]) -> Iterator[ClassAd]:
+    """Each DAG followed by its nodes, which get a `DAGDepth`. `jobs` are in order of id."""
+    paths: dict[int, tuple[int, ...]] = {}
+    listed = list(jobs)
+    for job in listed:
+        cluster, above = job.integer("ClusterId"), paths.get(job.integer("DAGManJobId"), ())
+        paths.setdefault(cluster, (*above, cluster))
+        job["DAGDepth"] = len(paths[cluster]) - 1
+    yield from sorted(listed, key=lambda job: paths[job.integer("ClusterId")])
+
+
+def total_line(whose: str, counts: Mapping[int, int]) -> str:
+    order = (Status.COMPLETED, Status.REMOVED, Status.IDLE, Status.RUNNING, Status.HELD)
+    parts = ", ".join(f"{counts.get(status, 0)} {status.name.lower()}" for status in order)
+    return f"Total for {whose}: {sum(counts.values())} jobs; {parts}, 0 suspended"

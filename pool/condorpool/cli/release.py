@@ -1,0 +1,15 @@
+"""`condor_release`: lets held jobs run again."""
+
+from condorpool.cli.acting import JOBS, OPTIONS, act
+from condorpool.cli.options import Command
+
+COMMAND = Command(
+    f"condor_release {JOBS}",
+    "Release held jobs, which become idle.",
+    OPTIONS,
+    ("condor_release 12", "condor_release -constraint 'HoldReasonCode == 34'"),
+)
+
+
+def main(argv: list[str]) -> int:
+    return act("release", COMMAND.parse(argv))

@@ -1,0 +1,97 @@
+"""Jobs as people think of them: a DAG with its nodes, clusters of one batch name, or a cluster.
+
+All is worked out from the schedd's summaries, and so costs nothing for each job.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from condorpool.classad import ClassAd
+from condorpool.job import Status
+from condorpool.wire.messages.queue import ClusterSummary
+
+_SCHEDULER_UNIVERSE = 7
+_UNFINISHED = (Status.IDLE, Status.RUNNING, Status.HELD)
+
+
+class Batch(NamedTuple):
+    head: ClassAd
+    """What the summary says of the DAG, or else of the first cluster."""
+    clusters: list[ClusterSummary]
+    """In order of id."""
+
+    @property
+    def is_dag(self) -> bool:
+        return is_dag(self.clusters[0])
+
+    @property
+    def name(self) -> str:
+        kind = "DAG" if self.is_dag else "ID"
+        return self.head.text("JobBatchName") or f"{kind}: {self.clusters[0].id}"
+
+    @property
+    def counts(self) -> Counter[int]:
+        """Its jobs by status. A DAG's own job counts only if it is held."""
+        counts = count_jobs(cluster for cluster in self.clusters if not is_dag(cluster))
+        counts[Status.HELD] += count_jobs(filter(is_dag, self.clusters))[Status.HELD]
+        return counts
+
+    @property
+    def total(self) -> int:
+        if self.is_dag:
+            return self.head.integer("DAG_NodesTotal")
+        return sum(cluster.submitted for cluster in self.clusters)
+
+    @property
+    def done(self) -> int:
+        """Of a plain batch, this is right only if its clusters were summarized whole."""
+        if self.is_dag:
+            return self.head.integer("DAG_NodesDone")
+        counts, deferred = self.counts, sum(cluster.deferred for cluster in self.clusters)
+        return self.total - deferred - sum(counts[status] for status in _UNFINISHED)
+
+    @property
+    def job_ids(self) -> str:
+        listed = [cluster for cluster in self.clusters if not is_dag(cluster)] or self.clusters
+        first, last = listed[0], listed[-1]
+        if first is not last:
+            return f"{first.id}.{first.first} ... {last.id}.{last.last}"
+        return f"{first.id}.{first.first}" + (f"-{last.last}" if last.last > first.first else "")
+
+
+def batches_of(clusters: Iterable[ClusterSummary]) -> list[Batch]:
+    """In order of their first cluster."""
+    batches: dict[tuple[str, str | int], Batch] = {}
+    dags: dict[tuple[str, int], Batch] = {}
+    for cluster in sorted(clusters, key=lambda cluster: cluster.id):
+        ad = ClassAd(cluster.ad)
+        owner, name = ad.text("Owner"), "" if is_dag(cluster) else ad.text("JobBatchName")
+        batch = dags.get((owner, ad.integer("DAGManJobId"))) or batches.setdefault(
+            (owner, name or cluster.id), Batch(ad, [])
+        )
+        batch.clusters.append(cluster)
+        if is_dag(cluster):
+            dags[owner, cluster.id] = batch
+    return list(batches.values())
+
+
+def nodes_of(dags: Iterable[int], clusters: Iterable[ClusterSummary]) -> list[int]:
+    """The clusters that these DAGs, or DAGs within them, have submitted."""
+    family, nodes = set(dags), []
+    for cluster in sorted(clusters, key=lambda cluster: cluster.id):
+        if cluster.id not in family and ClassAd(cluster.ad).integer("DAGManJobId") in family:
+            family.add(cluster.id)
+            nodes.append(cluster.id)
+    return nodes
+
+
+def count_jobs(clusters: Iterable[ClusterSummary]) -> Counter[int]:
+    counts: Counter[int] = Counter()
+    for cluster in clusters:
+        counts.update(cluster.counts)
+    return counts
+
+
+def is_dag(cluster: ClusterSummary) -> bool:
+    return cluster.ad.get("JobUniverse") == _SCHEDULER_UNIVERSE
