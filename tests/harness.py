@@ -162,6 +162,14 @@ class Pool:
     def history(self, constraint="", schedd="schedd-0"):
         return self._query(schedd, QueryHistory(Selection(constraint=constraint), forwards=True))
 
+    def job_when(self, cluster, condition):
+        """Wait until the cluster's first job meets a condition in the queue, and return its ad."""
+        return wait_for(lambda: self.jobs(f"ClusterId == {cluster} && ({condition})"))[0]
+
+    def finished(self, cluster):
+        """Wait until a job of the cluster is in the history, and return its ad."""
+        return wait_for(lambda: self.history(f"ClusterId == {cluster}"))[0]
+
     def _query(self, schedd, query):
         with self.connect(schedd) as connection:
             return [ad for page in connection.stream(query) for ad in page]
