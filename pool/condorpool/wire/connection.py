@@ -9,7 +9,7 @@ import logging
 import socket
 import ssl
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing
+from contextlib import ExitStack, aclosing
 from itertools import count
 from typing import Any, TypeVar, cast
 
@@ -22,6 +22,8 @@ from condorpool.wire.message import Message, Request, Stream, answer_type
 
 CALL_TIMEOUT = 30.0
 CONNECT_TIMEOUT = 10.0
+QUEUE_TIMEOUT = 50.0
+"""For the handshake: in a storm the peer works through a queue, and to leave is to start over."""
 SLOW_READER_TIMEOUT = 120.0
 """How long a stream waits for its reader to make room."""
 MAX_UNSENT = 32 << 20
@@ -84,9 +86,10 @@ class Connection(asyncio.Protocol):
             lambda peer: "" if peer.role == role else f"it is a {peer.role}, not a {role}",
         )
         try:
-            async with asyncio.timeout(CONNECT_TIMEOUT):
+            plain = await _connect(address)
+            async with asyncio.timeout(QUEUE_TIMEOUT):
                 await connection._loop.create_connection(
-                    lambda: connection, address.host, address.port, ssl=tls
+                    lambda: connection, sock=plain, ssl=tls, server_hostname=""
                 )
                 await connection._greeted.wait()
         except OSError as error:
@@ -350,3 +353,22 @@ class Connection(asyncio.Protocol):
         else:
             log.warning("dropped the %s %r: %s", self.peer.role, self.peer.name, error)
             self.close(str(error))
+
+
+async def _connect(address: Address) -> socket.socket:
+    """A TCP connection to the first of the host's addresses that takes one."""
+    loop, failure = asyncio.get_running_loop(), OSError("it has no address")
+    async with asyncio.timeout(CONNECT_TIMEOUT):
+        places = await loop.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
+        for family, kind, _, _, place in places:
+            try:
+                with ExitStack() as unless_connected:
+                    plain = unless_connected.enter_context(socket.socket(family, kind))
+                    plain.setblocking(False)
+                    plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    await loop.sock_connect(plain, place)
+                    unless_connected.pop_all()
+                    return plain
+            except OSError as error:
+                failure = error
+    raise failure

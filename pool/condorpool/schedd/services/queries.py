@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator
 
 import msgspec
+from msgspec.structs import replace
 
 from condorpool.classad import ClassAd
 from condorpool.job import Status
@@ -14,7 +15,7 @@ from condorpool.schedd.state.jobs import DEFERRED, Cluster, Job
 from condorpool.schedd.state.queue import jobs_of
 from condorpool.wire.codec import pack
 from condorpool.wire.connection import Connection, Routes
-from condorpool.wire.identity import Identity
+from condorpool.wire.identity import Identity, Role
 from condorpool.wire.messages.queue import (
     ClusterSummary,
     CountJobs,
@@ -37,7 +38,9 @@ class Queries:
         routes.on(CountJobs, lambda *_: _visible_counts(schedd.queue.totals()))
 
     def _jobs(self, connection: Connection, query: QueryJobs) -> AsyncIterator[list[msgspec.Raw]]:
-        jobs = self._schedd.queue.candidates(query.selection, connection.peer.name)
+        jobs = self._schedd.queue.candidates(
+            _widened(query.selection, connection.peer), connection.peer.name
+        )
         ads = (None if job.status == DEFERRED else (job.cluster.owner, job.ad) for job in jobs)
         return _pages(ads, connection.peer, query)
 
@@ -53,7 +56,9 @@ class Queries:
     def _summarize(
         self, connection: Connection, query: SummarizeJobs
     ) -> AsyncIterator[list[ClusterSummary]]:
-        return in_turns(self._summaries(query.selection, connection.peer))
+        return in_turns(
+            self._summaries(_widened(query.selection, connection.peer), connection.peer)
+        )
 
     def _summaries(self, selection: Selection, person: Identity) -> Iterator[ClusterSummary | None]:
         accepts = compile_constraint(selection.constraint)
@@ -69,6 +74,11 @@ class Queries:
                 yield None
             if chosen:
                 yield _summary(chosen[0], chosen[-1].proc, Counter(job.status for job in chosen))
+
+
+def _widened(selection: Selection, person: Identity) -> Selection:
+    """As HTCondor's queue superusers do, an admin sees everyone's jobs unasked."""
+    return replace(selection, mine=False) if person.role is Role.ADMIN else selection
 
 
 def _last_proc(cluster: Cluster) -> int:

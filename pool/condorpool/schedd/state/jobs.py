@@ -8,14 +8,13 @@ from typing import NamedTuple
 import msgspec
 
 from condorpool.classad import Attrs, ClassAd
-from condorpool.job import JobId, Status
+from condorpool.job import SCHEDULER_UNIVERSE, JobId, Status
 from condorpool.wire.codec import pack, unpack
 from condorpool.wire.messages import attrs as wire
 from condorpool.wire.messages.files import Attempt
 
 DEFERRED = 0
 """The status of a job that `max_idle` or `max_materialize` holds back. No query shows it."""
-SCHEDULER_UNIVERSE = 7
 
 TRANSITIONS: dict[int, set[int]] = {
     DEFERRED: {Status.IDLE, Status.HELD, Status.REMOVED},
