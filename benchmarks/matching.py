@@ -9,12 +9,12 @@ import argparse
 import gc
 import random
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from condorpool.classad import Attrs, Expr
 from condorpool.config import Config
 from condorpool.job.slots import new_worker_slots
-from condorpool.negotiator.matching import negotiate
+from condorpool.negotiator.matching import Match, negotiate
 from condorpool.negotiator.policy import Policy
 from condorpool.negotiator.pool import Pool
 from condorpool.wire.messages.negotiator import Demand, Want
@@ -58,6 +58,14 @@ def job_ad(number: int, users: int) -> Attrs:
     }
 
 
+def rounds(pool: Pool) -> Iterator[Match | None]:
+    """As many as it takes."""
+    before = -1
+    while len(pool.ledger.claims) > before:
+        before = len(pool.ledger.claims)
+        yield from negotiate(pool, 0)
+
+
 def timed(title: str, steps: Iterable[object]) -> None:
     began = last = time.process_time()
     longest, results = 0.0, 0
@@ -82,7 +90,7 @@ def main() -> None:
     each = size.jobs // size.autoclusters
     wants = [Want(n, each, ad=job_ad(n, size.users)) for n in range(size.autoclusters)]
     list(pool.report(Demand("schedd", wants=wants), 0))
-    timed("match", negotiate(pool, 0))
+    timed("match", rounds(pool))
     timed("nothing changed", negotiate(pool, 0))
     list(pool.report(Demand("schedd", wants=[Want(-1, 1, ad=job_ad(0, size.users))]), 0))
     timed("one more job", negotiate(pool, 0))

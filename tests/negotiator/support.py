@@ -200,3 +200,8 @@ class World:
             self.change(run.slot, changed=self.free(run.slot).own())
         else:
             self.change(run.slot, changed={"State": "Unclaimed"}, removed=["ClaimId"])
+
+
+def sleepers(count, commands="", seconds=600):
+    """A submit file."""
+    return f"executable = /bin/sleep\narguments = {seconds}\n{commands}\nqueue {count}\n"

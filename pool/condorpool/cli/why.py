@@ -4,9 +4,12 @@ from collections.abc import Iterator
 from itertools import islice
 
 from condorpool.classad import ClassAd
-from condorpool.cli.options import Command, Option
+from condorpool.cli.choosing import CONSTRAINT, NAME, chosen_pool, constraint_of
+from condorpool.cli.display.fields import job_id
+from condorpool.cli.display.table import printable
+from condorpool.cli.options import Command
 from condorpool.client.links import NEGOTIATOR
-from condorpool.client.pool import Pool, connect
+from condorpool.client.pool import Pool
 from condorpool.client.selection import select
 from condorpool.errors import Error
 from condorpool.job import HoldCode, Status
@@ -17,10 +20,7 @@ from condorpool.wire.messages.queue import WHOLE_CLUSTER, Selection
 COMMAND = Command(
     "condor_why [options] [CLUSTER | CLUSTER.PROCESS | OWNER]...",
     "Say why jobs are not running. For a cluster, its first idle and first held job stand for it.",
-    (
-        Option("n|ame", "SCHEDD", "Look in this schedd, and not in your own"),
-        Option("const|raint", "EXPRESSION", "Only jobs for which this is true"),
-    ),
+    (NAME, CONSTRAINT),
     ("condor_why 12.3", "condor_why 12", "condor_why"),
 )
 
@@ -59,8 +59,8 @@ _REMEDIES: dict[int, str] = {
 
 def main(argv: list[str]) -> int:
     arguments = COMMAND.parse(argv)
-    with connect(schedd=arguments.value("name") or None) as pool:
-        constraint = arguments.value("constraint")
+    with chosen_pool(arguments) as pool:
+        constraint = constraint_of(arguments)
         report(pool, select(arguments.words, constraint, mine=not (arguments.words or constraint)))
     return 0
 
@@ -71,7 +71,7 @@ def report(pool: Pool, selection: Selection) -> None:
         jobs = list(pool.history(selection, limit=len(selection.jobs)))
         if not jobs:
             raise Error(f"{pool.schedd} has no such job, in its queue or in its history")
-    answers = ("\n  ".join(_answer(pool, job)) for job in jobs)
+    answers = ("\n  ".join(map(printable, _answer(pool, job))) for job in jobs)
     print("\n\n".join(answers) or "There are no jobs in the queue to explain.")
 
 
@@ -90,7 +90,7 @@ def _samples(pool: Pool, selection: Selection) -> Iterator[ClassAd]:
 
 
 def _answer(pool: Pool, job: ClassAd) -> list[str]:
-    id = f"{job.integer('ClusterId')}.{job.integer('ProcId')}"
+    id = job_id(job)
     match job.integer("JobStatus"):
         case Status.IDLE:
             return [f"Job {id} is idle.", *_why_idle(pool, job)]

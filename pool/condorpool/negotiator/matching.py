@@ -17,6 +17,8 @@ from condorpool.wire.messages.negotiator import Proposal
 
 SPARES = 8
 """How many more workers are asked at once for a job that a slow one has kept waiting."""
+ROUND_SIZE = 1000
+"""A round ends after so many matches, so that the next can allow for what has changed."""
 
 
 class Match(NamedTuple):
@@ -36,7 +38,10 @@ def negotiate(pool: Pool, now: float) -> Iterator[Match | None]:
     for reservation in list(pool.reservations.values()):
         yield from _honour(pool, shares, reservation, now)
     shares.line_up(queues)
-    while pool.inventory.market.offers and (submitter := shares.first_in_line()) is not None:
+    matches = 0
+    while matches < ROUND_SIZE and pool.inventory.market.offers:
+        if (submitter := shares.first_in_line()) is None:
+            break
         queue = queues[submitter]
         if not queue:
             shares.dismiss(submitter)
@@ -52,6 +57,7 @@ def negotiate(pool: Pool, now: float) -> Iterator[Match | None]:
                 want.schedd.delayed.remove(want.id)
                 yield from _hedge(pool, shares, want, fit, now)
             shares.wait_again(submitter)
+            matches += 1
         else:
             queue.pop()
             yield None

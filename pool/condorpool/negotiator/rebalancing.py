@@ -46,6 +46,7 @@ def rebalance(pool: Pool, now: float) -> Iterator[Recalled | None]:
         if steps > EFFORT:
             break
         want.last_review = now
+        steps += len(pool.ledger.totals)
         for step in review.make_room(want):
             steps += 1
             yield step

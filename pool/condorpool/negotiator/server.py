@@ -21,12 +21,13 @@ from condorpool.errors import Error
 from condorpool.negotiator import reports, store
 from condorpool.negotiator.explaining import check, explain
 from condorpool.negotiator.market import Work
-from condorpool.negotiator.matching import Match, negotiate
+from condorpool.negotiator.matching import ROUND_SIZE, Match, negotiate
 from condorpool.negotiator.policy import Policy
 from condorpool.negotiator.pool import Pool
 from condorpool.negotiator.rebalancing import Recalled, rebalance
 from condorpool.wire.address import Address
 from condorpool.wire.connection import Connection, Routes
+from condorpool.wire.identity import Role
 from condorpool.wire.messages.negotiator import (
     MAX_CHECKED,
     CheckJobs,
@@ -170,6 +171,8 @@ class Server:
         async for matches in _in_slices(negotiate(self._pool, time.time())):
             count += len(matches)
             await self._propose(matches)
+        if count >= ROUND_SIZE:
+            self._wake.set()
         self._tally.add_round(count, time.monotonic() - began)
 
     async def _propose(self, matches: list[Match]) -> None:
@@ -209,7 +212,9 @@ class Server:
             return ["" for _ in jobs]
         return [await _complete(check(self._pool.inventory, job)) for job in jobs]
 
-    async def _edit(self, _: Connection, request: EditAccount) -> None:
+    async def _edit(self, link: Connection, request: EditAccount) -> None:
+        if link.peer.role != Role.ADMIN:
+            raise Error("only an admin may change an account")
         self._pool.ledger.edit(request, time.time())
         self._wake.set()
         await self._save()

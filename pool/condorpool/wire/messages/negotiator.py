@@ -135,9 +135,9 @@ AccountChange = Literal["factor", "priority", "floor", "ceiling", "usage", "rese
 
 
 class EditAccount(Request[None]):
-    """Answered once the change is on disk. A `reset` with no submitter is for all."""
+    """For admins. Answered once the change is on disk. A `reset` with no submitter is for all."""
 
-    roles = only(Role.ADMIN)
+    roles = PEOPLE
     change: AccountChange
     submitter: str = ""
     value: float = 0.0
