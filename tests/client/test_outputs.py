@@ -23,7 +23,7 @@ def file(name, data=b"x", **fields):
 
 
 def deliver(home, *files, elsewhere="", **ad):
-    writer = OutputWriter(connection=None)
+    writer = OutputWriter(None, "test")
     event = Event(EventKind.TERMINATED, (1, 0), 0, {"Iwd": str(home), **ad}, list(files))
     writer.write(event, str(elsewhere))
     writer.sync()

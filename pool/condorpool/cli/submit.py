@@ -5,16 +5,18 @@ import sys
 import time
 from contextlib import suppress
 from itertools import count
+from threading import Thread
 
 from condorpool.cli.options import Arguments, Command, Option, UsageError
 from condorpool.client import submission
+from condorpool.client.links import NEGOTIATOR
 from condorpool.client.pool import Pool, connect
 from condorpool.client.profile import NoPool
 from condorpool.client.progress import TransferBar
 from condorpool.config import Config
 from condorpool.errors import Error
 from condorpool.submit import Cluster, Context, Description, Expansion, dry_run_text
-from condorpool.wire.identity import Role
+from condorpool.wire.messages.negotiator import CheckJobs
 
 COMMAND = Command(
     "condor_submit [OPTION...] [NAME=VALUE...] [FILE] [-queue ARGUMENTS...]",
@@ -51,7 +53,7 @@ COMMAND = Command(
 )
 MAX_DOTS = 60
 MAX_STDIN = 256 << 20
-MATCH_TIMEOUT = 1.0
+MATCH_TIMEOUT = 2.0
 MATCH_SAMPLE = 20
 
 
@@ -175,21 +177,22 @@ def _summarize(clusters: list[Cluster], verb: str, terse: bool) -> None:
 
 
 def _never_matching(pool: Pool, clusters: list[Cluster]) -> list[str]:
-    """The negotiator's warnings about a sample of the jobs. Its silence delays nobody long."""
-    from condorpool.wire.messages.negotiator import CheckJobs
-
-    ends = [
+    """The negotiator's warnings about a sample of the jobs, if it gives them soon enough."""
+    sample = [
         {**cluster.ad, **cluster.procs[proc], "ProcId": proc}
         for cluster in clusters[:MATCH_SAMPLE]
         for proc in sorted({0, len(cluster.procs) - 1})
     ]
-    with (
-        suppress(Error),
-        pool.links.profile.dial(Role.NEGOTIATOR, timeout=MATCH_TIMEOUT) as negotiator,
-    ):
-        warnings = negotiator.call(CheckJobs(ends[:MATCH_SAMPLE]), MATCH_TIMEOUT)
-        return list(dict.fromkeys(filter(None, warnings)))
-    return []
+    warnings: list[str] = []
+
+    def ask() -> None:
+        with suppress(Error), pool.links.connect(NEGOTIATOR, patience=0) as negotiator:
+            warnings.extend(negotiator.call(CheckJobs(sample[:MATCH_SAMPLE])))
+
+    asking = Thread(target=ask, daemon=True)
+    asking.start()
+    asking.join(MATCH_TIMEOUT)
+    return list(dict.fromkeys(filter(None, warnings)))
 
 
 def _warn(warnings: list[str]) -> None:

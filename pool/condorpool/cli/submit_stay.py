@@ -47,14 +47,14 @@ def watch(pool: Pool, jobs: Submission, file: TextIO) -> int:
 
 def interact(pool: Pool, jobs: Submission) -> int:
     """Give the user a shell in the job once it runs, and remove the job when they leave."""
-    from condorpool.cli import ssh_to_job
+    from condorpool.cli.ssh_to_job import main as ssh_to_job
 
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     try:
         print("Waiting for job to start...", flush=True)
         _await_start(pool, jobs)
-        return ssh_to_job.main(["-name", pool.schedd, f"{jobs.clusters[0]}.0"])
+        return ssh_to_job(["-name", pool.schedd, f"{jobs.clusters[0]}.0"])
     finally:
         pool.remove(jobs, reason="the interactive session ended")
 

@@ -4,10 +4,13 @@ import os
 import sys
 from collections.abc import Iterator
 
-from condorpool.classad import parse, unparse
+from condorpool.cli.choosing import CONSTRAINT, NAME, constraint_of
 from condorpool.cli.options import Command, Option, UsageError
 from condorpool.client.courier.outputs import OutputWriter, Undeliverable
-from condorpool.client.pool import Pool, connect
+from condorpool.client.courier.post import revive_couriers
+from condorpool.client.links import Links
+from condorpool.client.pool import Pool
+from condorpool.client.profile import find_profile
 from condorpool.client.progress import TransferBar
 from condorpool.client.selection import select
 from condorpool.errors import Error
@@ -21,9 +24,9 @@ COMMAND = Command(
     "They go to the submit folder if the jobs are yours and it is on this machine, and else here.",
     (
         Option("a|ll", "", "All of your jobs"),
-        Option("c|onstraint", "EXPRESSION", "The jobs for which this is true"),
+        CONSTRAINT,
         Option("d|irectory", "DIR", "Put the outputs below this folder"),
-        Option("n|ame", "SCHEDD", "Ask this schedd, and not your home one"),
+        NAME,
     ),
     ("condor_transfer_data 42", "condor_transfer_data -all -directory results"),
 )
@@ -34,11 +37,12 @@ def main(argv: list[str]) -> int:
     arguments = COMMAND.parse(argv)
     if not (arguments.words or arguments.has("all", "constraint")):
         raise UsageError("name the jobs, or give -all or -constraint")
-    clauses = (unparse(parse(text, old=True)) for text in arguments.values("constraint"))
-    constraint = " && ".join(f"({clause})" for clause in clauses)
-    selection = select(arguments.words, constraint, mine=arguments.has("all"))
-    with connect(schedd=arguments.value("name")) as pool:
+    selection = select(arguments.words, constraint_of(arguments), mine=arguments.has("all"))
+    profile = find_profile()
+    with Pool(Links(profile)) as home:
+        pool = home.at(arguments.value("name") or home.schedd)
         fetched, failed = _fetch(pool, selection, arguments.value("directory"))
+        revive_couriers(profile)  # only now, or it would take the outputs from under us
         if fetched or failed:
             print(f"Fetched the outputs of {fetched} job(s).")
         elif arguments.has("all") or _exist(pool, selection):
@@ -63,7 +67,7 @@ def _fetch(pool: Pool, selection: Selection, directory: str) -> tuple[int, int]:
     fetched: list[JobId] = []
     failed = 0
     with TransferBar("Fetching") as bar, pool.links.borrow(pool.schedd) as connection:
-        writer = OutputWriter(connection, advance)
+        writer = OutputWriter(connection, "fetching", advance)
         for event in _waiting(pool, selection):
             folder = _folder(event)
             is_home = not directory and event.ad.get("Owner") == pool.user and os.path.isdir(folder)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from condorpool.classad import Attrs, ClassAd
 from condorpool.errors import Error
+from condorpool.job import SCHEDULER_UNIVERSE
 from condorpool.wire.messages.files import MAX_FILES, MAX_INLINE, MAX_INLINE_TOTAL, File
 
-SCHEDULER_UNIVERSE = 7
 MAX_INLINE_SUBMISSION = 64 << 20
 """Past this, small files too are sent as blobs, so that a submission's memory stays bounded."""
 

@@ -8,7 +8,7 @@ import msgspec
 from condorpool.client.kube import cache
 from condorpool.client.kube.pool import KubePool, PoolGone
 from condorpool.client.profile import NoPool, Profile, state_home
-from condorpool.wire.blocking import CONNECT_TIMEOUT, BlockingConnection
+from condorpool.wire.blocking import BlockingConnection
 from condorpool.wire.identity import Role
 
 
@@ -27,7 +27,8 @@ class KubeProfile(Profile):
 
     @property
     def gone(self) -> bool:
-        return self._deleted
+        kubeconfigs = self._pool.kubectl.kubeconfig.split(os.pathsep)
+        return self._deleted or not any(not path or os.path.exists(path) for path in kubeconfigs)
 
     @property
     def state(self) -> str:
@@ -37,10 +38,7 @@ class KubeProfile(Profile):
     def settings(self) -> None:
         return None
 
-    def dial(
-        self, role: Role, schedd: str = "", timeout: float = CONNECT_TIMEOUT
-    ) -> BlockingConnection:
-        """A port-forward has time-outs of its own, which take the place of `timeout`."""
+    def dial(self, role: Role, schedd: str = "") -> BlockingConnection:
         try:
             return self._pool.dial(role, schedd)
         except PoolGone as error:

@@ -88,9 +88,10 @@ class Links:
             connection = self.connect(peer)
         try:
             yield connection
-        except BaseException:
+        except BaseException as error:
             connection.close()
-            self._drop(peer)
+            if isinstance(error, Unreachable):
+                self._drop(peer)
             raise
         if not connection.closed:
             idle.append(connection)

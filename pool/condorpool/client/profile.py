@@ -17,7 +17,7 @@ from condorpool.client.kube import selection
 from condorpool.durable import replace_file
 from condorpool.errors import Error
 from condorpool.wire.address import Address
-from condorpool.wire.blocking import CONNECT_TIMEOUT, BlockingConnection
+from condorpool.wire.blocking import BlockingConnection
 from condorpool.wire.identity import Role, tls_context
 from condorpool.wire.settings import CLUSTER, Settings
 
@@ -65,9 +65,7 @@ class Profile(ABC):
         """The pool's settings, if the profile has a copy."""
 
     @abstractmethod
-    def dial(
-        self, role: Role, schedd: str = "", timeout: float = CONNECT_TIMEOUT
-    ) -> BlockingConnection: ...
+    def dial(self, role: Role, schedd: str = "") -> BlockingConnection: ...
 
     @abstractmethod
     def pin(self) -> str:
@@ -99,9 +97,7 @@ class FolderProfile(Profile):
     def settings(self) -> Settings:
         return Settings.read(os.path.join(self.folder, SETTINGS))
 
-    def dial(
-        self, role: Role, schedd: str = "", timeout: float = CONNECT_TIMEOUT
-    ) -> BlockingConnection:
+    def dial(self, role: Role, schedd: str = "") -> BlockingConnection:
         if self.gone:
             raise NoPool(f"the pool of {self.folder} is not running")
         network = self.settings().networks.get(self.options.network)
@@ -111,7 +107,7 @@ class FolderProfile(Profile):
         address = network.schedds.get(schedd) if schedd else central[role]
         if not address:
             raise Error(f"{self.folder}/{SETTINGS} has no address for {schedd or role}")
-        return BlockingConnection(Address.parse(address), self._context(), role, timeout)
+        return BlockingConnection(Address.parse(address), self._context(), role)
 
     def pin(self) -> str:
         return self.folder

@@ -7,6 +7,8 @@ import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple, Self, TextIO
 
+from condorpool.text import printable
+
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
 
@@ -59,7 +61,7 @@ class Bars:
 
     def show(self, tallies: Iterable[Tally]) -> None:
         """These take the place of all shown so far. A batch is known by its name."""
-        self._latest = [tally._replace(name=_printable(tally.name)) for tally in tallies]
+        self._latest = [tally._replace(name=printable(tally.name)) for tally in tallies]
         if self._live:
             self._draw(self._live)
         elif time.monotonic() - self._printed_at >= PLAIN_INTERVAL:
@@ -68,9 +70,9 @@ class Bars:
     def say(self, text: str) -> None:
         """Print a line above the bars."""
         if self._live:
-            self._live.console.print(_printable(text), markup=False, highlight=False, emoji=False)
+            self._live.console.print(printable(text), markup=False, highlight=False, emoji=False)
         else:
-            print(_printable(text), file=self._file, flush=True)
+            print(printable(text), file=self._file, flush=True)
 
     def _draw(self, live: Progress) -> None:
         for name in self._tasks.keys() - {tally.name for tally in self._latest}:
@@ -154,8 +156,3 @@ def _rate(per_second: float | None) -> str:
     if not per_second:
         return ""
     return f"{per_second:.1f} jobs/s" if per_second >= 1 else f"{60 * per_second:.1f} jobs/min"
-
-
-def _printable(text: str) -> str:
-    """A batch's name or a hold reason must not be able to drive the terminal."""
-    return "".join(letter if letter.isprintable() else " " for letter in text)

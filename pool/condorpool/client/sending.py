@@ -10,14 +10,15 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING
 
 from condorpool.classad import ClassAd, Stored
 from condorpool.client.courier.post import Post, touch
-from condorpool.client.inputs import SCHEDULER_UNIVERSE, Inputs, runs_in_place
+from condorpool.client.inputs import Inputs, runs_in_place
 from condorpool.client.links import Links
 from condorpool.errors import Error
+from condorpool.job import SCHEDULER_UNIVERSE
 from condorpool.wire import codec
 from condorpool.wire.blocking import BlockingConnection
 from condorpool.wire.errors import Unreachable
@@ -42,6 +43,8 @@ _RESULTS = frozenset({*_LOGS, "out", "err", "transferoutput", "shouldtransferfil
 
 def reserve(links: Links, schedd: str, count: int = 1) -> int:
     """The first of `count` cluster ids in a row."""
+    with suppress(Unreachable):  # a schedd that died just now gets time to come back
+        return links.call(schedd, ReserveClusters(count))
     return links.call(schedd, ReserveClusters(count))
 
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 LOG_GRACE = 10.0
 """How long `wait` gives the courier to log the last events; a user may have deleted the log."""
+_ENDED = {Status.COMPLETED, Status.REMOVED}
 
 
 class Submission:
@@ -84,7 +85,7 @@ class Submission:
         while self._sizes:
             with suppress(Unreachable):
                 yield (counts := self._count())
-                if not counts or (counts.keys() <= {Status.COMPLETED} and self._delivered()):
+                if not counts or (counts.keys() <= _ENDED and self._delivered()):
                     break
             if vigil.expired:
                 raise TimeoutError("the jobs have not all ended")

@@ -3,12 +3,14 @@
 Whatever a user or a job wrote stays within its own indented line, so it cannot pass for an event.
 """
 
+import re
 import time
 from collections.abc import Callable
 from functools import lru_cache
 
 from condorpool.classad import Attrs
 from condorpool.job.events import EventKind
+from condorpool.text import printable
 from condorpool.userlog import END
 from condorpool.wire.messages.delivery import Event
 
@@ -16,7 +18,7 @@ MAX_LINE = 2000
 """In characters. HTCondor cuts a line at 8,191 bytes, even within a character."""
 MAX_NAME = 200
 """A slot's name is in the first line of some events, of which HTCondor reads only 1 KB."""
-_SPACE_FOR_CONTROL = dict.fromkeys([*range(32), 0x7F, 0x85, 0x2028, 0x2029], " ")
+_NOT_OF_A_NAME = re.compile(r"[^A-Za-z0-9@._-]")
 _RESOURCES = (
     ("Cpus", "CpusUsage", "RequestCpus", "CpusProvisioned"),
     ("Disk (KB)", "DiskUsage", "RequestDisk", "DiskProvisioned"),
@@ -182,7 +184,7 @@ def _reason(ad: Attrs, name: str) -> str:
 
 
 def _slot(ad: Attrs) -> str:
-    return _line(ad, "RemoteHost")[:MAX_NAME] or "unknown"
+    return _NOT_OF_A_NAME.sub("_", str(ad.get("RemoteHost") or "unknown")[:MAX_NAME])
 
 
 def _host(ad: Attrs) -> str:
@@ -191,8 +193,7 @@ def _host(ad: Attrs) -> str:
 
 
 def _line(ad: Attrs, name: str) -> str:
-    text = str(ad.get(name) or "")[:MAX_LINE]
-    return (text if text.isprintable() else text.translate(_SPACE_FOR_CONTROL)).strip()
+    return printable(str(ad.get(name) or "")[:MAX_LINE]).strip()
 
 
 def _number(ad: Attrs, name: str) -> float:

@@ -13,8 +13,12 @@ from condorpool.client.courier.places import Place, moved, place_of
 from condorpool.errors import Error
 from condorpool.wire.blocking import BlockingConnection
 from condorpool.wire.errors import Refused, Unreachable
-from condorpool.wire.messages.delivery import Event
+from condorpool.wire.messages.delivery import Event, Undelivered
 from condorpool.wire.messages.files import CHUNK, File, ReadBlob
+from condorpool.wire.messages.queue import Selection
+
+STRETCH = 32 * CHUNK
+"""This much is fetched before any is written, so that a failed write leaves no answer in flight."""
 
 
 class Undeliverable(Error):
@@ -25,9 +29,13 @@ class OutputWriter:
     """Nothing that it writes is durable until `sync`."""
 
     def __init__(
-        self, connection: BlockingConnection, advance: Callable[[int], None] = lambda _: None
+        self,
+        connection: BlockingConnection,
+        label: str,
+        advance: Callable[[int], None] = lambda _: None,
     ) -> None:
-        """`advance` is told of each piece's size."""
+        """`label` keeps its drafts apart from another writer's. `advance` hears of each piece."""
+        self._label = label
         self._connection = connection
         self._advance = advance
         self._written: set[str] = set()
@@ -65,25 +73,33 @@ class OutputWriter:
             if file.kind == "folder":
                 os.makedirs(path, file.mode & 0o777 | 0o700, exist_ok=True)
             elif place.rest:
-                _replace(path, content, file.mode, ".delivering-{}.{}".format(*event.job))
+                _replace(path, content, file.mode, ".{}-{}.{}".format(self._label, *event.job))
             else:
                 _overwrite(path, content, file.mode, file.offset)
         except OSError as error:
             raise Undeliverable(f"cannot write {path}: {error.strerror}") from error
         except Refused as error:
-            raise Undeliverable(f"cannot fetch {file.name}: {error}") from error
+            if self._is_owed(event):
+                raise Undeliverable(f"cannot fetch {file.name}: {error}") from error
+        except ValueError as error:
+            raise Undeliverable(f"cannot write {path!r}: {error}") from error
         self._written.add(path)
 
     def _content(self, file: File, owner: str) -> Iterator[bytes]:
-        pieces: Iterable[bytes] = [file.data]
-        if file.digest:
-            offsets = range(0, file.size, CHUNK)
-            pieces = self._connection.pipeline(
-                ReadBlob(file.digest, offset, owner=owner) for offset in offsets
-            )
-        for piece in pieces:
-            self._advance(len(piece))
-            yield piece
+        if not file.digest:
+            self._advance(file.size)
+            yield file.data
+            return
+        for start in range(0, file.size, STRETCH):
+            offsets = range(start, min(start + STRETCH, file.size), CHUNK)
+            requests = (ReadBlob(file.digest, offset, owner=owner) for offset in offsets)
+            for piece in list(self._connection.pipeline(requests)):
+                self._advance(len(piece))
+                yield piece
+
+    def _is_owed(self, event: Event) -> bool:
+        """The courier and condor_transfer_data may fetch the same job. The slower one yields."""
+        return bool(list(self._connection.stream(Undelivered(Selection([event.job])))))
 
 
 def _make_way(place: Place, file: File, event: Event) -> None:

@@ -17,6 +17,7 @@ from condorpool.client.courier import journal
 from condorpool.client.courier.outputs import OutputWriter, Undeliverable
 from condorpool.client.courier.post import Post
 from condorpool.errors import Error
+from condorpool.job import SCHEDULER_UNIVERSE
 from condorpool.job.events import EventKind
 from condorpool.userlog.text import text_of
 from condorpool.wire.blocking import BlockingConnection
@@ -29,9 +30,11 @@ LONGEST_WAIT = 10.0
 ANSWER_TIMEOUT = 20.0
 """Beyond the wait that it asked for. After a laptop's sleep, the connection is found dead so."""
 RUNNER_CHECK = 1.0
-GATHER, BUSY = 0.02, 4
-"""After a batch of `BUSY` events, the next may gather for `GATHER` seconds, to share its syncs."""
-SCHEDULER_UNIVERSE = 7
+GATHER, LONGEST_GATHER = 0.005, 0.05
+"""A batch's syncs cost the same whatever its size. So the busier one was, the longer the next is
+left to gather: `GATHER` seconds for each event beyond the two of a single job's start and end."""
+GIVE_UP = 86400.0
+"""After so long without reaching the schedd it exits, and the next tool starts it again."""
 
 
 def note(text: str) -> None:
@@ -60,7 +63,9 @@ class Courier:
                 if str(error) != self._trouble:
                     note(f"will try again: {error}")
                 self._trouble = str(error)
-            time.sleep(min(LONGEST_WAIT, 0.05 + (time.monotonic() - self._last_work) / 20))
+            if (away := time.monotonic() - self._last_work) > GIVE_UP:
+                return
+            time.sleep(min(LONGEST_WAIT, 0.05 + away / 50))
 
     def _serve(self, connection: BlockingConnection) -> None:
         if entry := journal.load(self._journal):
@@ -71,11 +76,9 @@ class Courier:
             dags = self._tend_runners()
             if mail.events or mail.outstanding or dags:
                 self._last_work = time.monotonic()
-                wait = RUNNER_CHECK if dags else LONGEST_WAIT
-            elif time.monotonic() - self._last_work < LINGER:
-                wait = RUNNER_CHECK
-            elif self._retire(connection):
+            elif time.monotonic() - self._last_work > LINGER and self._retire(connection):
                 return
+            wait = LONGEST_WAIT if mail.outstanding and not dags else RUNNER_CHECK
 
     def _round(self, connection: BlockingConnection, wait: float) -> Mail:
         # A submitter leaves its mark just after its events, so look often just after those.
@@ -88,13 +91,13 @@ class Courier:
         if not mail.more:
             for mark in unlogged:
                 os.unlink(mark)
-            if len(mail.events) >= BUSY or not (mail.events or mail.outstanding):
-                time.sleep(max(0.0, arrived + GATHER - time.monotonic()))
+            gather = min(LONGEST_GATHER, GATHER * (len(mail.events) - 2))
+            time.sleep(max(0.0, arrived + gather - time.monotonic()))
         return mail
 
     def _deliver(self, mail: Mail, connection: BlockingConnection) -> None:
         receipt = Acknowledge(self._mailbox, mail.queue, mail.cursor)
-        writer = OutputWriter(connection)
+        writer = OutputWriter(connection, "delivering")
         texts: dict[str, list[str]] = defaultdict(list)
         for event in mail.events:
             try:
@@ -164,4 +167,5 @@ class Courier:
 def _logs(event: Event) -> set[str]:
     names = (event.ad.get("UserLog"), event.ad.get("DAGManNodesLog"))
     folder = str(event.ad.get("Iwd", ""))
-    return {os.path.join(folder, str(name)) for name in names if name and name != os.devnull}
+    paths = (os.path.join(folder, str(name)) for name in names if name)
+    return {path for path in paths if path != os.devnull and "\0" not in path}

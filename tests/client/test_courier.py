@@ -1,0 +1,201 @@
+"""The courier's promises, with real processes killed and real connections cut."""
+
+import os
+import random
+import shutil
+import signal
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+
+import pytest
+
+import condorpool
+from condorpool.client import locks
+from condorpool.client.courier import rounds
+from condorpool.client.courier.outputs import OutputWriter
+from condorpool.job import HoldCode, Status
+from condorpool.wire.blocking import BlockingConnection
+from condorpool.wire.errors import Unreachable
+from condorpool.wire.messages.delivery import FetchMail
+from condorpool.wire.messages.queue import Submit
+from tests.client.support import (
+    client,
+    count_of,
+    courier_pid,
+    has_courier,
+    is_alive,
+    kinds,
+    parent_of,
+    post,
+    until,
+)
+from tests.harness import wait_for
+
+pytestmark = pytest.mark.live
+
+MAKE = "shell = echo $(Process) > made.$(Process)\nshould_transfer_files = YES\nlog = log\n"
+
+
+def kill_courier_and_parent(pid):
+    os.kill(parent_of(pid), signal.SIGKILL)
+    os.kill(pid, signal.SIGKILL)
+    wait_for(lambda: not is_alive(pid))
+
+
+@contextmanager
+def courier_away(pool):
+    """As if the laptop were closed: a courier seems to run, and does nothing."""
+    mine = post(pool)
+    mine.mailbox()
+    while True:
+        with locks.claim(mine.path("courier.lock")) as lock:
+            if lock is not None:
+                yield
+                return
+        with suppress(OSError, ValueError), open(mine.path("courier.pid")) as file:
+            os.kill(int(file.read()), signal.SIGTERM)
+        time.sleep(0.05)
+
+
+def completed(pool, cluster):
+    return pool.jobs(f"ClusterId == {cluster} && JobStatus == {Status.COMPLETED:d}")
+
+
+def test_a_job_with_no_log_and_no_outputs_needs_no_courier(pool):
+    pool.submit("shell = true\nqueue", user="quiet")
+    pool.submit(
+        'shell = true\nshould_transfer_files = YES\ntransfer_output_files = ""\nqueue', user="quiet"
+    )
+    quiet = condorpool.connect(pool.profile("quiet"))
+    assert not os.path.exists(quiet.links.profile.state)
+
+
+def test_kills_at_any_moment_neither_lose_nor_double_an_event(pool):
+    jobs, chance = 600, random.Random(1)
+    cluster = pool.submit(f"{MAKE}queue {jobs}\nshell = {until(pool.work / 'go')}\nqueue")
+    pid = None
+    for _ in range(12):
+        pid = courier_pid(pool, other_than=pid)
+        time.sleep(chance.uniform(0, 0.08))
+        kill_courier_and_parent(pid)
+        wait_for(lambda: client(pool) and has_courier(post(pool).folder))
+    (pool.work / "go").touch()
+    pool.run("condor_wait", "log")
+    once = {(cluster, proc): 1 for proc in range(jobs + 1)}
+    for kind in ("SUBMIT", "EXECUTE", "JOB_TERMINATED"):
+        assert count_of(kind, pool.work / "log") == once
+    assert all((pool.work / f"made.{proc}").read_text() == f"{proc}\n" for proc in range(jobs))
+
+
+def test_a_killed_courier_comes_back_with_no_tool_run(pool):
+    pool.submit(f"shell = {until(pool.work / 'go')}\nlog = log\nqueue")
+    os.kill(courier_pid(pool), signal.SIGKILL)
+    (pool.work / "go").touch()
+    wait_for(lambda: "Job terminated" in (pool.work / "log").read_text())
+
+
+def test_wait_does_not_miss_jobs_that_a_slow_courier_has_not_logged(pool):
+    pool.submit(f"{MAKE}queue")
+    pool.run("condor_wait", "log")
+    with courier_away(pool):
+        cluster = pool.submit(f"{MAKE}queue 2")
+        wait_for(lambda: len(completed(pool, cluster)) == 2)
+        assert pool.run("condor_wait", "-wait", "0.3", "log", check=False).returncode == 1
+    pool.run("condor_wait", "log")
+    assert (pool.work / "made.1").exists()
+
+
+def test_transfer_data_fetches_what_was_not_delivered(pool):
+    with courier_away(pool):
+        cluster = pool.submit(f"{MAKE}output = out\nqueue 2")
+        wait_for(lambda: len(completed(pool, cluster)) == 2)
+        pool.run("condor_transfer_data", f"{cluster}.0")
+        done = pool.run("condor_transfer_data", "-all", "-directory", "elsewhere")
+        assert done.stdout == "Fetched the outputs of 1 job(s).\n"
+        assert not pool.jobs(f"ClusterId == {cluster}")
+        assert "No outputs are waiting" in pool.run("condor_transfer_data", cluster).stdout
+        assert pool.run("condor_transfer_data", cluster + 1, check=False).returncode == 1
+    pool.run("condor_wait", "log")
+    made = sorted(str(path.relative_to(pool.work)) for path in pool.work.rglob("made.*"))
+    assert made == ["elsewhere/made.1", "made.0"]
+
+
+def test_the_courier_yields_to_transfer_data_and_still_logs_the_end(pool):
+    with courier_away(pool), pool.connect("schedd-0") as connection:
+        cluster = pool.submit(f"{MAKE}shell = head -c 1000000 /dev/urandom > large\nqueue")
+        wait_for(lambda: completed(pool, cluster))
+        mail = connection.call(FetchMail(post(pool).mailbox()))
+        [digest] = [file.digest for file in mail.events[-1].files]
+        pool.run("condor_transfer_data", cluster)
+        fetched = (pool.work / "large").read_bytes()
+        wait_for(lambda: not list(pool.state("schedd-0").rglob(f"*{digest[-20:]}*")))
+        OutputWriter(connection, "delivering").write(mail.events[-1])
+    pool.run("condor_wait", "log")
+    assert sorted(os.listdir(pool.work)) == ["large", "log"]
+    assert (pool.work / "large").read_bytes() == fetched and len(fetched) == 1_000_000
+
+
+def test_outputs_that_cannot_be_written_hold_the_job_and_are_kept(pool):
+    (pool.work / "made.0").mkdir()
+    cluster = pool.submit(f"{MAKE}queue")
+    [ad] = wait_for(lambda: pool.jobs(f"ClusterId == {cluster} && JobStatus == {Status.HELD:d}"))
+    assert ad["HoldReasonCode"] == HoldCode.TRANSFER_OUTPUT_ERROR
+    assert "made.0: Is a directory" in ad["HoldReason"]
+    shutil.rmtree(pool.work / "made.0")
+    client(pool).release(cluster)
+    pool.run("condor_wait", "log")
+    assert (pool.work / "made.0").read_text() == "0\n"
+    expected = ["SUBMIT", "EXECUTE", "JOB_HELD", "JOB_RELEASED", "JOB_TERMINATED"]
+    assert kinds(pool.work / "log") == expected
+
+
+def test_a_submit_whose_reply_was_lost_is_queued_once(pool, monkeypatch):
+    answered, lost = BlockingConnection.call, []
+
+    def call(connection, request, *rest):
+        answer = answered(connection, request, *rest)
+        if isinstance(request, Submit) and not lost:
+            lost.append(request)
+            wait_for(lambda: pool.history(f"ClusterId == {request.clusters[0].id}"))
+            connection.close()
+            raise Unreachable("the reply was lost")
+        return answer
+
+    monkeypatch.setattr(BlockingConnection, "call", call)
+    monkeypatch.chdir(pool.work)
+    client(pool).submit({"shell": "echo ran >> runs", "log": "log"}).wait(60)
+    assert lost and (pool.work / "runs").read_text() == "ran\n"
+    assert kinds(pool.work / "log") == ["SUBMIT", "EXECUTE", "JOB_TERMINATED"]
+
+
+def test_the_courier_keeps_no_pipe_open_and_exits_when_idle_but_not_during_a_submit(pool):
+    with courier_away(pool):
+        pool.write("job.sub", f"shell = {until(pool.work / 'go')}\nlog = log\nqueue")
+    pool.run("sh", "-c", "condor_submit job.sub 7>&1")
+    pid, mine = courier_pid(pool), post(pool)
+    with locks.share(mine.path("submit.lock")):
+        (pool.work / "go").touch()
+        pool.run("condor_wait", "log")
+        time.sleep(rounds.LINGER + 1.5)
+        assert is_alive(pid)
+    wait_for(lambda: not is_alive(pid))
+    assert not os.path.exists(mine.path("busy"))
+
+
+def test_the_courier_outlasts_the_schedd_and_not_its_local_pool(make_pool):
+    pool = make_pool().start()
+    pool.submit(f"shell = {until(pool.work / 'go')}\nlog = log\nqueue")
+    wait_for(lambda: "Job executing" in (pool.work / "log").read_text())
+    pid = courier_pid(pool)
+    pool.kill("schedd-0")
+    command = ["condor_submit", "shell=true", "log=log", "hold=true", "-queue", "1"]
+    with subprocess.Popen(command, cwd=pool.work, env=pool.env) as meanwhile:
+        (pool.work / "go").touch()
+        pool.start("schedd-0")
+    assert meanwhile.returncode == 0
+    pool.run("condor_wait", "-num", "1", "log")
+    assert courier_pid(pool) == pid
+    pool.processes.stop()
+    (pool.layout.dir / "run/lock").unlink()
+    wait_for(lambda: not is_alive(pid))
