@@ -1,6 +1,7 @@
 """The operator's own ads, through which tools see worker groups and the tuner's decisions."""
 
 import time
+from datetime import datetime
 
 from condorpool.classad import Attrs, ClassAd, store, unparse
 from condorpool.wire.messages.collector import Advertise, Invalidate
@@ -11,16 +12,18 @@ LIFETIME = 900
 
 
 def operator_ad(mode: str, tuning: TuningStatus) -> Attrs:
-    def listed(decisions: list[Decision]) -> list[ClassAd]:
-        return [ClassAd({key.title(): text for key, text in each}) for each in decisions]
-
     return {
         "MyType": "Operator",
         "Name": "operator",
         "Tuning": mode,
-        "Decisions": store([*listed(tuning.decisions)]),
-        "Advice": store([*listed(tuning.advice)]),
+        "Decisions": store([*map(_as_ad, tuning.decisions)]),
+        "Advice": store([*map(_as_ad, tuning.advice)]),
     }
+
+
+def _as_ad(decision: Decision) -> ClassAd:
+    made = int(datetime.fromisoformat(decision.time).timestamp())
+    return ClassAd({field.title(): text for field, text in decision} | {"Time": made})
 
 
 class Adverts:

@@ -1,0 +1,112 @@
+from condorpool.classad import ClassAd, Expr
+from condorpool.job.slots import new_worker_slots
+from condorpool.spec import Autoscale, PoolSpec, group_layers
+from condorpool.wire.messages.negotiator import Want
+from condorpool_operator.decide.autoscale import Recent, paced, workers_needed
+from condorpool_operator.decide.offers import group_ad, imagined_offer, seen_offer
+from condorpool_operator.decide.settings import config_of
+from tests.operator.support import group, member, pending
+
+PLENTY = {"Memory": 8192, "Disk": 1 << 20}
+
+
+def scaled(*members, cpu=4, gpus=0, most=100, **fields):
+    limits = {"cpu": cpu, "memory": "8Gi", "nvidia.com/gpu": gpus}
+    fields.setdefault("autoscale", {"max": most})
+    return group(*members, resources={"limits": limits}, **fields)
+
+
+def config(each):
+    return config_of(group_layers(PoolSpec(workers={each.name: each.spec}))[each.name], "STARTD")
+
+
+def offer(each):
+    return imagined_offer(each.name, each.spec, config(each))
+
+
+def jobs(count, **attrs):
+    asks = {"Requirements": True, "RequestCpus": 1, "RequestMemory": 100, "RequestDisk": 1}
+    return Want(0, count, ad=asks | attrs)
+
+
+def needed(groups, *wants):
+    offers, targets = {g.name: offer(g) for g in groups}, {g.name: g.replicas for g in groups}
+    return list(workers_needed(groups, offers, targets, wants).values())
+
+
+def test_jobs_are_packed_by_every_resource():
+    assert needed([scaled()]) == [0]
+    assert needed([scaled()], jobs(9)) == [3]
+    assert needed([scaled()], jobs(9, RequestMemory=3000)) == [5]
+    assert needed([scaled()], jobs(2, RequestCpus=3), jobs(2)) == [2]
+    assert needed([scaled(config={"NUM_SLOTS": 2})], jobs(5)) == [3]
+    assert needed([scaled(config={"MACHINE_RESOURCE_Seats": 1})], jobs(3, RequestSeats=1)) == [3]
+    assert needed([scaled(most=7)], jobs(1_000_000)) == [7]
+
+
+def test_only_jobs_that_would_match_count():
+    assert needed([scaled()], jobs(5, RequestCpus=5)) == [0]
+    assert needed([scaled()], jobs(5, Requirements=Expr('OpSys == "WINDOWS"'))) == [0]
+    assert needed([scaled()], jobs(5, Requirements=Expr('WorkerGroup == "default"'))) == [2]
+    picky = scaled(config={"START": "TARGET.Project =?= 1"})
+    assert needed([picky], jobs(40), jobs(4, Project=1)) == [1]
+
+
+def test_a_job_counts_once_and_for_the_cheapest_group():
+    groups = [scaled(name="gpu", gpus=1), scaled(name="plain", most=2)]
+    assert needed(groups, jobs(4)) == [0, 1]
+    assert needed(groups, jobs(12)) == [1, 2]
+    assert needed(groups, jobs(3), jobs(1, RequestGPUs=1)) == [1, 0]
+
+
+def test_room_on_running_and_starting_workers_is_used_first():
+    half = member(busy=True, free={"Cpus": 2} | PLENTY)
+    assert needed([scaled(half)], jobs(2)) == [1]
+    assert needed([scaled(half)], jobs(3)) == [2]
+    assert needed([scaled(pending(), pending())], jobs(8)) == [2]
+    assert needed([scaled(name="a"), scaled(pending(), name="b", cpu=8)], jobs(8)) == [0, 1]
+
+
+def test_a_fixed_group_takes_its_share_unless_it_is_stuck():
+    def with_fixed(worker):
+        return needed([scaled(name="a"), scaled(worker, name="fixed", autoscale=None)], jobs(4))[0]
+
+    assert with_fixed(member()) == 0
+    assert with_fixed(pending(problem="Unschedulable")) == 1
+    assert with_fixed(member(drained_by="admin")) == 1
+
+
+def test_growth_goes_past_workers_that_take_nothing():
+    assert needed([scaled(member(drained_by="admin"))], jobs(1)) == [2]
+    assert needed([scaled(member(drained_by="admin"))]) == [0]
+    draining = member(busy=True, drained_by="operator", free={"Cpus": 3} | PLENTY)
+    assert needed([scaled(draining)], jobs(1)) == [2]
+
+
+def test_gpu_properties_are_trusted_until_a_worker_has_shown_its_own():
+    gpu = scaled(gpus=1)
+    fussy = jobs(2, RequestGPUs=1, RequireGPUs=Expr("Capability >= 9"))
+    assert needed([gpu], fussy) == [2]
+    seen = seen_offer(new_worker_slots(config(gpu), gpus=1), config(gpu))
+    assert workers_needed([gpu], {"default": seen}, {"default": 0}, [fussy]) == {"default": 0}
+
+
+def test_growth_is_at_once_and_shrinking_waits_out_the_calm():
+    policy, recent, sizes = Autoscale(min=1, max=9, calmPeriod=60), Recent({0: 0}), []
+    for now, need in [(0, 0), (1, 20), (30, 4), (60, 0), (62, 0), (89, 0), (91, 0)]:
+        recent = recent.after(need, policy, now)
+        sizes.append(recent.target)
+    assert sizes == [1, 9, 9, 9, 4, 4, 1]
+
+
+def test_only_so_many_workers_start_at_once():
+    assert paced(scaled(member(), pending()), 50, max_starting=16) == 17
+
+
+def test_a_groups_ad_says_why_it_is_not_growing():
+    stuck = scaled(member(), pending(problem="Unschedulable: no GPU"))
+    ad = ClassAd(group_ad(stuck, offer(stuck), target=3))
+    shown = [
+        ad[name] for name in ("MyType", "Cpus", "MaxWorkers", "PendingWorkers", "PendingReason")
+    ]
+    assert shown == ["WorkerGroup", 4, 100, 2, "Unschedulable: no GPU"]

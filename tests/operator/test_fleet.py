@@ -1,0 +1,153 @@
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from condorpool.classad import ClassAd
+from condorpool.wire.settings import Settings
+from condorpool_operator.decide.central import are_current, pods_to_replace, schedds_to_run
+from condorpool_operator.decide.deaths import Witness
+from condorpool_operator.decide.fleet import NEVER, Size, departures, fixed_target, replicas_now
+from condorpool_operator.kube.objects import Node, Pod
+from condorpool_operator.view import Queue, View
+from tests.operator.support import group, member, pending
+
+
+def target(asked, live, size):
+    found = group(size=size and Size(*size), replicas=live)
+    return fixed_target(found._replace(spec=found.spec.model_copy(update={"replicas": asked})))
+
+
+def test_the_last_change_of_size_wins():
+    assert target(asked=2, live=0, size=None) == 2
+    assert target(asked=2, live=5, size=(2, 2, 2)) == 5  # kubectl scale statefulset
+    assert target(asked=2, live=5, size=(2, 5, 5)) == 5
+    assert target(asked=3, live=5, size=(2, 5, 5)) == 3  # then the pool changes
+    assert target(asked=1, live=4, size=(1, 1, 4)) == 1  # still draining
+    assert target(asked=1, live=6, size=(1, 1, 4)) == 6  # scaled meanwhile
+    assert target(asked=4, live=2, size=(1, 1, 2)) == 4  # changed back midway
+
+
+def test_a_group_shrinks_from_the_top_as_far_as_it_is_empty():
+    four = group(member(), member(), member(busy=True), member())
+    assert departures(four, 1, True).keys() == {1, 2, 3}
+    assert replicas_now(four, 1, empty=set()) == 4
+    assert replicas_now(four, 1, empty={1, 3}) == 3
+    assert replicas_now(four, 1, empty={1, 2, 3}) == 1
+    assert replicas_now(four, 9, empty=set()) == 9
+
+
+def test_unknown_means_busy():
+    assert not member(joined=False).runs_nothing
+    assert not member(joined=False, has_jobs=False, ready=True).runs_nothing
+    assert not member(has_jobs=False).runs_nothing  # it has to say so itself
+    assert not pending(has_jobs=True).runs_nothing
+    assert member(joined=False, has_jobs=False).runs_nothing
+    assert pending().runs_nothing
+
+
+def test_the_autoscaler_vacates_nothing_within_its_maximum():
+    leaving = departures(group(member(), member(), autoscale={"max": 1}), 0, True)
+    assert [leaving[ordinal].vacate_after for ordinal in (0, 1)] == [NEVER, None]
+
+
+def replaced(*members, may_upgrade=True, **spec):
+    leaving = departures(group(*members, **spec), len(members), may_upgrade)
+    return {ordinal for ordinal, departure in leaving.items() if departure.replace}
+
+
+def test_an_upgrade_takes_idle_workers_first_and_few_at_once():
+    idle, busy = member(revision="old"), member(revision="old", busy=True)
+    assert replaced(busy, idle, busy) == {1}
+    assert replaced(busy, idle, busy, maxUnavailable=2) == {1, 2}
+    assert replaced(*[idle] * 8) == {6, 7}
+    assert replaced(idle, member(revision="old", busy=True, drained_by="operator")) == {1}
+    assert replaced(idle, may_upgrade=False) == set()
+
+
+def test_a_broken_template_stops_the_upgrade_and_can_be_mended():
+    assert replaced(member(revision="old"), pending()) == set()
+    assert replaced(member(revision="old"), pending(revision="bad"), may_upgrade=False) == {1}
+
+
+def test_an_admins_drain_is_left_alone_and_holds_up_nobody():
+    assert replaced(member(revision="old"), member(revision="old", drained_by="admin")) == {0}
+
+
+def test_a_cordoned_worker_is_drained_but_stays():
+    (departure,) = departures(group(member(cordoned=True)), 1, True).values()
+    assert not departure.replace
+
+
+members = st.builds(
+    member,
+    busy=st.booleans(),
+    joined=st.booleans(),
+    revision=st.sampled_from(["old", "new"]),
+    drained_by=st.sampled_from([None, "operator", "admin"]),
+    has_jobs=st.sampled_from([None, True, False]),
+)
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(members, max_size=6), st.integers(0, 7), st.sets(st.integers(0, 6)))
+def test_no_worker_is_removed_unless_it_is_empty(listed, wanted, empty):
+    found = group(*listed)
+    replicas = replicas_now(found, wanted, empty)
+    assert replicas >= wanted
+    assert set(range(replicas, len(listed))) <= empty
+    assert set(range(wanted, len(listed))) <= departures(found, wanted, True).keys()
+
+
+def test_central_pods_are_replaced_one_at_a_time():
+    revisions = dict.fromkeys(("collector", "schedd"), "new")
+    collector, schedd = (Pod(role, role=role, revision="old", ready=True) for role in revisions)
+    upgraded = collector._replace(revision="new")
+    assert pods_to_replace([collector, schedd], revisions) == [collector]
+    assert pods_to_replace([None, schedd], revisions) == []
+    assert pods_to_replace([upgraded._replace(ready=False), schedd], revisions) == []
+    assert pods_to_replace([upgraded, schedd], revisions) == [schedd]
+    broken = schedd._replace(ready=False)
+    assert pods_to_replace([collector, broken], revisions) == [broken]
+    assert not are_current([upgraded, schedd], revisions)
+    assert are_current([upgraded], revisions)
+
+
+def test_a_schedd_goes_only_when_it_is_closed_and_empty():
+    closed = Settings(pool="p", uid="u", generation=5, networks={}, closed_schedds=["schedd-1"])
+
+    def count(generation, jobs):
+        ad = ClassAd({"ConfigGeneration": generation})
+        view = View(daemons={"schedd-1": ad}, queues={"schedd-1": Queue(jobs)})
+        return schedds_to_run(1, 2, closed, view, unused=[])
+
+    assert [count(4, {}), count(5, {5: 1}), count(5, {1: 0})] == [2, 2, 1]
+    assert schedds_to_run(1, 2, closed, View(), unused=[]) == 2
+    assert schedds_to_run(1, 2, closed, View(), unused=["schedd-1"]) == 1
+
+
+def pod_in(phase, state):
+    status = {"phase": phase, "containerStatuses": [{"name": "condor", "state": state}]}
+    return Pod.of(
+        {"metadata": {"name": "w-0", "uid": "u"}, "spec": {"nodeName": "n"}, "status": status}
+    )
+
+
+def test_only_kubernetes_own_word_proves_a_death():
+    def proof(pod, node):
+        witness = Witness()
+        witness.saw(pod)
+        return witness.proof("u", {"n": Node.of(node)})
+
+    running, exited = pod_in("Running", {"running": {}}), {"terminated": {"reason": "Error"}}
+    lost = {"terminated": {"reason": "ContainerStatusUnknown"}}
+
+    def tainted(key):
+        return {"spec": {"taints": [{"key": f"node.kubernetes.io/{key}"}]}}
+
+    assert proof(pod_in("Failed", exited), {})
+    assert proof(running, None)
+    assert proof(running, tainted("out-of-service"))
+    assert not proof(running, tainted("unreachable"))
+    assert not proof(pod_in("Running", exited), {})  # its successor may be running jobs by now
+    assert not proof(pod_in("Failed", lost), {})
+    assert not proof(pod_in("Failed", {"running": {}}), {})
+    assert not Witness().proof("u", {})
