@@ -33,6 +33,7 @@ def main(argv: list[str]) -> int:
                 by="admin",
                 cancel=arguments.has("cancel"),
                 vacate_after=vacate_after,
+                fast=arguments.has("fast"),
                 resume=arguments.has("resume-on-completion"),
                 reason=arguments.value("reason", f"by {pool.user}"),
             )

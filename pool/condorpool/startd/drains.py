@@ -26,6 +26,11 @@ class Drains:
     def by(self) -> str:
         return next((by for by in (*_PRECEDENCE, *self._orders) if by in self._orders), "")
 
+    @property
+    def fast(self) -> bool:
+        """Whether jobs are to be vacated with SIGKILL."""
+        return any(order.request.fast for order in self._orders.values())
+
     def ask(self, request: Drain, now: float) -> None:
         """A repeated request keeps the time at which the drain began."""
         earlier = self._orders.pop(request.by, None)

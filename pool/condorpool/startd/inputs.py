@@ -20,7 +20,7 @@ from condorpool.errors import Error
 from condorpool.job import HoldCode
 from condorpool.startd.events import Stage
 from condorpool.startd.launch import is_transferred
-from condorpool.startd.sandbox import QUICK_BYTES, QUICK_FILES, JobFault, Sandbox, write_all
+from condorpool.startd.sandbox import QUICK_BYTES, QUICK_FILES, JobFault, Sandbox
 from condorpool.startd.transfer import Transfers, in_thread
 from condorpool.wire.messages.files import File
 
@@ -60,16 +60,13 @@ class Inputs:
             return False
         for file, is_input in files:
             with _blaming(file):
-                if file.kind == "folder":
-                    sandbox.make_folder(file)
-                    continue
-                with sandbox.receive(file, is_input) as target:
-                    if file.digest:
-                        with self._reading(_Blob(owner, file.digest)) as source:
-                            while os.sendfile(target, source, None, COPY_STEP):
-                                pass
-                    else:
-                        write_all(target, file.data)
+                if file.digest:
+                    blob = _Blob(owner, file.digest)
+                    with sandbox.receive(file, is_input) as target, self._reading(blob) as source:
+                        while os.sendfile(target, source, None, COPY_STEP):
+                            pass
+                else:
+                    sandbox.place(file, is_input)
         return True
 
     async def place(self, stage: Stage, sandbox: Sandbox) -> None:
@@ -95,15 +92,13 @@ class Inputs:
 
     async def _place_one(self, stage: Stage, sandbox: Sandbox, file: File, is_input: bool) -> None:
         await asyncio.sleep(0)
-        if file.kind == "folder":
-            sandbox.make_folder(file)
+        if not (file.url or file.digest):
+            sandbox.place(file, is_input)
             return
         blob = _Blob(stage.job.text("Owner"), file.digest)
         with sandbox.receive(file, is_input) as target:
-            if file.kind == "url":
+            if file.url:
                 await self._transfers.fetch_url(file.url, target)
-            elif not file.digest:
-                write_all(target, file.data)
             elif is_input and await self._bring(stage, file, blob):
                 with self._reading(blob) as source:
                     while await in_thread(os.sendfile, target, source, None, COPY_STEP):

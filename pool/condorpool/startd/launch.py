@@ -1,7 +1,6 @@
 """How a job is run: its program, folder, streams and environment, from its ad and its slot's."""
 
 import os
-import re
 import sys
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
@@ -10,11 +9,11 @@ from typing import NamedTuple
 from condorpool.classad import ClassAd
 from condorpool.config import Config
 from condorpool.job import STDERR, STDOUT
+from condorpool.job.match import SCRATCH_DIR
 from condorpool.job.resources import resource_names
 from condorpool.job.words import argv_of, environment_of, read_environment
 
 JOB_AD, MACHINE_AD = ".job.ad", ".machine.ad"
-_SCRATCH = re.compile(r"\$\$\(CondorScratchDir\)", re.IGNORECASE)
 
 
 class Launch(NamedTuple):
@@ -83,13 +82,15 @@ def plan_launch(
     program = job.text("Cmd")
     if not in_place and is_transferred(job, "Executable"):
         program = os.path.basename(program)
-    arguments = [_SCRATCH.sub(sandbox, word) for word in argv_of(job)]
+    arguments = [word.replace(SCRATCH_DIR, sandbox) for word in argv_of(job)]
     environment = {
         "HOME": defaults.home if in_place and defaults.home else sandbox,
         **dict.fromkeys(("TMPDIR", "TMP", "TEMP"), sandbox),
         **dict.fromkeys(defaults.thread_variables, str(slot.integer("Cpus"))),
         **defaults.variables,
-        **{name: _SCRATCH.sub(sandbox, value) for name, value in environment_of(job).items()},
+        **{
+            name: value.replace(SCRATCH_DIR, sandbox) for name, value in environment_of(job).items()
+        },
         **of_slot,
         "PWD": folder,
         "_CONDOR_SCRATCH_DIR": sandbox,

@@ -12,7 +12,7 @@ from condorpool.classad import ClassAd
 from condorpool.job import STDERR, STDOUT, HoldCode
 from condorpool.startd.events import Wanted
 from condorpool.startd.launch import JOB_AD, MACHINE_AD, returned_streams
-from condorpool.startd.sandbox import JobFault, Sandbox
+from condorpool.startd.sandbox import JobFault, Listing, Sandbox
 from condorpool.wire.messages.files import MAX_FILES, MAX_INLINE, MAX_INLINE_TOTAL, File
 
 STDERR_EXCERPT = 300
@@ -30,9 +30,12 @@ class Outputs:
         """The outputs that cannot be returned."""
         self._sandbox = sandbox
         self._job = job
+        self._listing: Listing | None = None
         self._inline = self._total = self._names = 0
 
-    def gather(self, wanted: Wanted) -> None:
+    def gather(self, wanted: Wanted, listing: Listing | None = None) -> None:
+        """`listing` saves work, if the sandbox is known to hold only those plain files."""
+        self._listing = listing
         for name in returned_streams(self._job):
             with suppress(OSError):  # the job may have removed it
                 self._add_file(name, name)
@@ -73,9 +76,10 @@ class Outputs:
 
     def _new_or_changed(self, folders: bool) -> Iterator[str]:
         with suppress(OSError):
-            for name in sorted(set(os.listdir(self._sandbox.path)).difference(_OURS)):
+            names = self._listing or os.listdir(self._sandbox.path)
+            for name in sorted(set(names).difference(_OURS)):
                 with suppress(OSError):  # a symlink that leads nowhere, or outside
-                    status = self._sandbox.locate(name)[1]
+                    status = self._locate(name)[1]
                     if stat.S_ISREG(status.st_mode):
                         if not self._sandbox.is_unchanged(name, status):
                             yield name
@@ -90,7 +94,7 @@ class Outputs:
         else:
             name = "." if entry.endswith("/") else os.path.basename(path)
         try:
-            real, status = self._sandbox.locate(entry)
+            real, status = self._locate(entry)
             if stat.S_ISDIR(status.st_mode):
                 self._add_tree(real, name, status)
             else:
@@ -115,8 +119,15 @@ class Outputs:
                 elif stat.S_ISDIR(status.st_mode) and real == path:
                     pending.append((real, inner, status))
 
+    def _locate(self, name: str) -> tuple[str, os.stat_result]:
+        if self._listing and name in self._listing:
+            return name, self._listing[name]
+        return self._sandbox.locate(name)
+
     def _add_file(self, source: str, name: str) -> None:
-        with open(self._sandbox.open(source), "rb", buffering=0) as content:
+        plain = self._listing and source in self._listing
+        where = f"{self._sandbox.path}/{source}" if plain else self._sandbox.open(source)
+        with open(where, "rb", buffering=0) as content:
             status = os.fstat(content.fileno())
             file = File(name, mode=status.st_mode & 0o777, size=status.st_size)
             most = self._job.integer("MaxTransferOutputMB", -1)

@@ -12,6 +12,7 @@ import shutil
 import time
 from collections import deque
 from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -33,7 +34,14 @@ from condorpool.startd.links import Links
 from condorpool.startd.linux.isolation import Isolation
 from condorpool.startd.linux.processes import Processes
 from condorpool.startd.outputs import Outputs
-from condorpool.startd.sandbox import JobFault, Sandbox, disk_usage, remove_tree, small_listing
+from condorpool.startd.sandbox import (
+    JobFault,
+    Listing,
+    Sandbox,
+    disk_usage,
+    remove_tree,
+    small_listing,
+)
 from condorpool.startd.streaming import stream_output, streamed
 from condorpool.startd.transfer import BLOB_TIMEOUT, Transfers, in_thread
 from condorpool.startd.workspace import Workspace
@@ -69,6 +77,7 @@ class Runner:
         self._workspaces: dict[str, Workspace] = {}
         self._unstaged: deque[Execution] = deque()
         self._transfers = Transfers(links)
+        self._cleaner = ThreadPoolExecutor(2, "cleaner")
         self.folder = self._fresh_folder(daemon.dir / "execute")
         self.inputs = Inputs(self._fresh_folder(daemon.dir / "cache"), self._transfers)
         self.configure()
@@ -136,9 +145,9 @@ class Runner:
             return
         outputs = Outputs(sandbox, execution.stage.job)
         if wanted is not Wanted.NOTHING:
-            outputs.gather(wanted)
+            outputs.gather(wanted, listing)
         disk = sum(status.st_blocks for status in listing.values()) // 2
-        self._collected(execution, outputs, disk, list(listing))
+        self._collected(execution, outputs, disk, listing)
 
     def report(self, key: Key, ended: JobEnded) -> None:
         execution = self.executions[key]
@@ -157,7 +166,7 @@ class Runner:
     def release(self, claim: str) -> None:
         if workspace := self._workspaces.pop(claim, None):
             # Taking a mount namespace apart makes the kernel wait.
-            self._loop.run_in_executor(None, workspace.cell.close)
+            self._cleaner.submit(workspace.cell.close)
             self._discard(workspace.folder)
 
     def free_bytes(self) -> int:
@@ -289,9 +298,9 @@ class Runner:
         self._collected(execution, outputs, await in_thread(disk_usage, sandbox.path), None)
 
     def _collected(
-        self, execution: Execution, outputs: Outputs, disk: int, names: list[str] | None
+        self, execution: Execution, outputs: Outputs, disk: int, listing: Listing | None
     ) -> None:
-        """Take the sandbox out of the next job's sight. `names` is all that it holds, if known."""
+        """Take the sandbox out of the next job's sight."""
         fault = outputs.fault(execution.status, HoldCode.TRANSFER_OUTPUT_ERROR)
         failure = fault.verdict if fault else None
         if not execution.in_place and self.free_bytes() < NO_ROOM:
@@ -306,7 +315,8 @@ class Runner:
                 sandbox.move(self._spare_name())
         else:
             execution.sandbox = None
-            self._discard(sandbox.path, names)
+            if not (listing and self._workspaces[execution.stage.claim].recycle(sandbox, listing)):
+                self._discard(sandbox.path)
         files = list(outputs.files.values())
         self._feed(events.Collected(execution.stage.key, files, failure, disk))
 
@@ -340,16 +350,11 @@ class Runner:
     def _spare_name(self) -> str:
         return f"{self.folder}/{os.urandom(8).hex()}"
 
-    def _discard(self, path: str, names: list[str] | None = None) -> None:
-        try:
-            for name in names or ():
-                os.unlink(f"{path}/{name}")
-            os.rmdir(path)
-        except OSError:
-            with suppress(OSError):
-                os.rename(path, aside := self._spare_name())
-                path = aside
-            self._loop.run_in_executor(None, remove_tree, path)
+    def _discard(self, path: str) -> None:
+        with suppress(OSError):
+            os.rename(path, aside := self._spare_name())
+            path = aside
+        self._cleaner.submit(remove_tree, path)
 
     def _fresh_folder(self, path: Path) -> str:
         """An empty folder that cannot be listed. What a predecessor left there is removed."""

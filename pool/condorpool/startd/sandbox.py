@@ -4,7 +4,7 @@ import errno
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from condorpool.errors import Error
@@ -13,6 +13,9 @@ from condorpool.wire.messages.files import File
 
 QUICK_FILES, QUICK_BYTES = 24, 1 << 20
 """So little is handled on the event loop, where it costs less than a hand-over to a thread."""
+_WRITING = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW
+
+Listing = dict[str, os.stat_result]
 
 
 class JobFault(Error):
@@ -27,43 +30,51 @@ class Sandbox:
     def __init__(self, path: str) -> None:
         os.mkdir(path, 0o700)
         self.path = path
-        self.inputs: dict[str, tuple[int, int]] = {}
-        """The size and time that each input had when it arrived."""
+        self._inputs: dict[str, tuple[int, int]] = {}
+        """The size and time that each top-level input had when it arrived."""
 
     @contextmanager
     def receive(self, file: File, is_input: bool = True) -> Iterator[int]:
         """Create a file, for the caller to fill. No process of the job may be running."""
         path = self._place(file.name)
-        with suppress(FileNotFoundError):
-            if file.name in self.inputs:
-                del self.inputs[file.name]
-                os.unlink(path)
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600)
+        descriptor = os.open(path, _WRITING | os.O_TRUNC, 0o600)
         try:
             yield descriptor
             os.fchmod(descriptor, file.mode & 0o777 | stat.S_IRUSR)
-            if is_input:
+            if is_input and "/" not in file.name:
                 # Dated back, since a quick job can change a file within one tick of the clock.
                 moment = time.time_ns() - 1_000_000_000
                 os.utime(descriptor, ns=(moment, moment))
-                self.inputs[file.name] = _signature(os.fstat(descriptor))
+                self._inputs[file.name] = _signature(os.fstat(descriptor))
         finally:
             os.close(descriptor)
 
-    def make_folder(self, folder: File) -> None:
-        path = self._place(folder.name)
-        os.makedirs(path, exist_ok=True)
-        os.chmod(path, folder.mode & 0o777 | stat.S_IRWXU)
+    def place(self, file: File, is_input: bool = True) -> None:
+        """Create a folder, or a file that carries its content."""
+        if file.kind == "folder":
+            os.makedirs(path := self._place(file.name), exist_ok=True)
+            os.chmod(path, file.mode & 0o777 | stat.S_IRWXU)
+        else:
+            with self.receive(file, is_input) as descriptor:
+                write_all(descriptor, file.data)
 
-    def write(self, name: str, content: bytes) -> None:
-        descriptor = os.open(f"{self.path}/{name}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
+    def overwrite(self, name: str, content: bytes) -> None:
+        """Truncating first would make ext4 write the file to disk."""
+        descriptor = os.open(f"{self.path}/{name}", _WRITING, 0o644)
         try:
             write_all(descriptor, content)
+            os.ftruncate(descriptor, len(content))
         finally:
             os.close(descriptor)
 
+    def empty(self, names: Iterable[str]) -> None:
+        os.chmod(self.path, 0o700)
+        for name in names:
+            os.unlink(f"{self.path}/{name}")
+            self._inputs.pop(name, None)
+
     def is_unchanged(self, name: str, status: os.stat_result) -> bool:
-        return self.inputs.get(name) == _signature(status)
+        return self._inputs.get(name) == _signature(status)
 
     def locate(self, name: str) -> tuple[str, os.stat_result]:
         """Where a name really leads, relative to the sandbox, and what is there."""
@@ -108,9 +119,11 @@ def write_all(descriptor: int, data: bytes) -> None:
         written += os.write(descriptor, data[written:])
 
 
-def small_listing(folder: str) -> dict[str, os.stat_result] | None:
+def small_listing(folder: str) -> Listing | None:
     """What a folder holds, if that is only a few small plain files."""
-    listing: dict[str, os.stat_result] = {}
+    if os.path.islink(folder):
+        return None
+    listing: Listing = {}
     try:
         with os.scandir(folder) as entries:
             for entry in entries:

@@ -1,12 +1,19 @@
-"""The place where a claim's jobs run, one after another, and what is reused between them."""
+"""The place where a claim's jobs run, one after another, and what is reused between them.
+
+They all belong to one user. Making and removing a folder can cost a file system more than a short
+job does, so a sandbox that is easily emptied serves the next job under a new name.
+"""
 
 import os
+import stat
+from functools import lru_cache
 
-from condorpool.classad import Attrs, ClassAd
+from condorpool.classad import Attrs, ClassAd, Stored
 from condorpool.classad.formats import long_form
 from condorpool.startd.launch import JOB_AD, MACHINE_AD, slot_variables
 from condorpool.startd.linux.isolation import Isolation
-from condorpool.startd.sandbox import Sandbox
+from condorpool.startd.sandbox import Listing, Sandbox
+from condorpool.wire.messages.files import File
 
 
 class Workspace:
@@ -21,17 +28,35 @@ class Workspace:
             raise
         self.variables = slot_variables(slot)
         self._slot = slot
-        self._machine_ad = b""
+        self._emptied: Sandbox | None = None
         self._cluster: ClassAd | None = None
         self._differing: list[str] = []
         self._common_text = b""
 
     def new_sandbox(self, name: str, job: ClassAd) -> Sandbox:
-        sandbox = Sandbox(f"{self.folder}/{name}")
-        self._machine_ad = self._machine_ad or _text(self._slot.flat())
-        sandbox.write(MACHINE_AD, self._machine_ad)
-        sandbox.write(JOB_AD, self._job_ad(job))
+        path = f"{self.folder}/{name}"
+        sandbox, self._emptied = self._emptied, None
+        if sandbox:
+            sandbox.move(path)
+        else:
+            sandbox = Sandbox(path)
+            sandbox.place(File(MACHINE_AD, data=_text(self._slot.flat())))
+        sandbox.overwrite(JOB_AD, self._job_ad(job))
         return sandbox
+
+    def recycle(self, sandbox: Sandbox, listing: Listing) -> bool:
+        """Empty a sandbox for the next job, unless the last has meddled with the two ads."""
+        job_ad, machine_ad = listing.get(JOB_AD), listing.get(MACHINE_AD)
+        if not (job_ad and machine_ad and sandbox.is_unchanged(MACHINE_AD, machine_ad)):
+            return False
+        if job_ad.st_nlink > 1 or not job_ad.st_mode & stat.S_IWUSR:
+            return False
+        try:
+            sandbox.empty(listing.keys() - {JOB_AD, MACHINE_AD})
+        except OSError:
+            return False
+        self._emptied = sandbox
+        return True
 
     def _job_ad(self, job: ClassAd) -> bytes:
         own = job.own()
@@ -44,5 +69,9 @@ class Workspace:
 
 
 def _text(attrs: Attrs) -> bytes:
-    defined = {name: value for name, value in attrs.items() if value is not None}
-    return long_form(defined).encode(errors="replace")
+    return b"".join(map(_line, attrs, attrs.values()))
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _line(name: str, value: Stored) -> bytes:
+    return b"" if value is None else long_form({name: value}).encode(errors="replace")
