@@ -148,7 +148,10 @@ def test_a_cluster_too_large_for_one_message(pool):
 
 def test_submit_wait_is_plain_when_piped_and_tells_of_failures(pool):
     done = pool.run(
-        "condor_submit", "--wait", input="shell = exit $(Process)\nqueue 2", check=False
+        "condor_submit",
+        "--wait",
+        input="shell = exit $(Process)\nmax_materialize = 1\nqueue 2",
+        check=False,
     )
     assert done.returncode == 1
     assert done.stdout.endswith(": 2 of 2 done\n") and "\x1b" not in done.stdout

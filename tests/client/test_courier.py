@@ -5,6 +5,7 @@ import random
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from contextlib import contextmanager, suppress
 
@@ -12,7 +13,7 @@ import pytest
 
 import condorpool
 from condorpool.client import locks
-from condorpool.client.courier import rounds
+from condorpool.client.courier import journal, rounds
 from condorpool.client.courier.outputs import OutputWriter
 from condorpool.job import HoldCode, Status
 from condorpool.wire.blocking import BlockingConnection
@@ -30,7 +31,7 @@ from tests.client.support import (
     post,
     until,
 )
-from tests.harness import wait_for
+from tests.harness import DEADLINE, wait_for
 
 pytestmark = pytest.mark.live
 
@@ -86,6 +87,35 @@ def test_kills_at_any_moment_neither_lose_nor_double_an_event(pool):
     for kind in ("SUBMIT", "EXECUTE", "JOB_TERMINATED"):
         assert count_of(kind, pool.work / "log") == once
     assert all((pool.work / f"made.{proc}").read_text() == f"{proc}\n" for proc in range(jobs))
+
+
+class Death(BaseException):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("owner", "step"), [(OutputWriter, "sync"), (journal.Entry, "save"), (journal, "append")]
+)
+@pytest.mark.parametrize("moment", ["before", "after"])
+def test_a_death_at_each_step_of_a_delivery(pool, monkeypatch, owner, step, moment):
+    real = getattr(owner, step)
+
+    def fatal(*arguments):
+        if moment == "after":
+            real(*arguments)
+        raise Death
+
+    monkeypatch.chdir(pool.work)
+    with courier_away(pool):
+        jobs = client(pool).submit(condorpool.Description.parse(MAKE))
+        wait_for(lambda: completed(pool, jobs.clusters[0]))
+        monkeypatch.setattr(owner, step, fatal)
+        with pytest.raises(Death):
+            rounds.Courier(post(pool), lock=-1).run()
+    pool.run("condor_wait", "log")
+    assert kinds(pool.work / "log") == ["SUBMIT", "EXECUTE", "JOB_TERMINATED"]
+    assert (pool.work / "made.0").read_text() == "0\n"
+    assert not completed(pool, jobs.clusters[0])
 
 
 def test_a_killed_courier_comes_back_with_no_tool_run(pool):
@@ -199,3 +229,13 @@ def test_the_courier_outlasts_the_schedd_and_not_its_local_pool(make_pool):
     pool.processes.stop()
     (pool.layout.dir / "run/lock").unlink()
     wait_for(lambda: not is_alive(pid))
+
+
+def test_results_arrive_after_a_local_pool_was_stopped_and_started_again(tmp_path):
+    (tmp_path / "job.sub").write_text(f"{MAKE}hold = true\nqueue")
+    local = [sys.executable, "-m", "condorpool", "local", "--dir", "pool", "--", "sh", "-ec"]
+    for script in ("condor_submit job.sub", "condor_release 1; condor_wait log"):
+        subprocess.run([*local, script], cwd=tmp_path, check=True, timeout=DEADLINE)
+        wait_for(lambda: not has_courier(tmp_path / "pool/courier/schedd-0"))
+    assert (tmp_path / "made.0").read_text() == "0\n"
+    assert kinds(tmp_path / "log").count("SUBMIT") == 1

@@ -107,3 +107,20 @@ def test_bad_commands_are_reported(executor_with):
         executor_with(Executable="x")
     with executor_with(requirements="(") as executor, pytest.raises(Error, match="requirements"):
         executor.submit(print).result(DEADLINE)
+
+
+def test_ctrl_c_removes_the_jobs(executor_with, pool):
+    with pytest.raises(KeyboardInterrupt), executor_with() as executor:
+        future = executor.submit(time.sleep, 600)
+        wait_for(future.running)
+        raise KeyboardInterrupt
+    assert isinstance(future.exception(0), JobFailed)
+    wait_for(lambda: not pool.jobs())
+
+
+def test_another_version_of_python_is_named(executor_with, monkeypatch):
+    with executor_with() as executor:
+        with monkeypatch.context() as patch:
+            patch.setattr("condorpool.client.executor.PYTHON", (3, 0))
+            future = executor.submit(print)
+        assert "from Python 3.0 cannot run" in str(future.exception(DEADLINE))

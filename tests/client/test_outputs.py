@@ -128,6 +128,17 @@ def test_a_failure_names_the_file_and_leaves_no_draft(home):
     assert tree(home) == []
 
 
+@pytest.mark.parametrize("offset", [-1, 2**64 - 1])
+def test_a_wild_offset_fails_that_job_alone(home, offset):
+    with pytest.raises(Undeliverable):
+        deliver(home, file(STDOUT, offset=offset), Out="out")
+
+
+def test_a_full_disk_is_named(home):
+    with pytest.raises(Undeliverable, match="No space left"):
+        deliver(home, file(STDOUT), Out="/dev/full")
+
+
 def test_a_deleted_submit_folder_is_not_made_again(home):
     with pytest.raises(Undeliverable, match="No such file"):
         deliver(home / "gone", file("a/b"))

@@ -33,6 +33,7 @@ from condorpool.userlog.reader import JobEvent, LogReader
 from condorpool.wire.errors import Unreachable
 
 MAX_BATCH = 5000
+PYTHON = sys.version_info[:2]
 _RESERVED = frozenset(
     {"executable", "arguments", "shell", "log", "input", "transfer_executable"}
     | {"should_transfer_files", "transfer_output_files", "transfer_output_remaps"}
@@ -86,7 +87,7 @@ class Executor(concurrent.futures.Executor):
 
     def submit(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         future: Future[T] = Future()
-        header = pickle.dumps((sys.version_info[:2], self._import_path))
+        header = pickle.dumps((PYTHON, self._import_path))
         pickled = header + cloudpickle.dumps((function, args, kwargs))
         with self._lock:
             if self._closed:

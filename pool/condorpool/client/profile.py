@@ -6,7 +6,6 @@ Tools only read such a folder, so it can be a Secret's volume. `kubectl condor` 
 
 import os
 import ssl
-import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
 
@@ -18,14 +17,12 @@ from condorpool.durable import replace_file
 from condorpool.errors import Error
 from condorpool.wire.address import Address
 from condorpool.wire.blocking import BlockingConnection
-from condorpool.wire.identity import Role, tls_context
+from condorpool.wire.identity import CERTIFICATE, TRUST, Role, tls_context
 from condorpool.wire.settings import CLUSTER, Settings
 
 VARIABLE = "CONDORPOOL_POOL"
 SETTINGS, OPTIONS = "settings.json", "profile.json"
 FORMAT = 1
-CREDENTIAL_LIFETIME = 60.0
-"""A credential is renewed in place, and so is read again after this many seconds."""
 
 
 class NoPool(Error):
@@ -78,7 +75,7 @@ class FolderProfile(Profile):
         if not os.path.exists(os.path.join(self.folder, SETTINGS)):
             raise NoPool(f"{os.fspath(folder)} is not a pool's profile: it has no {SETTINGS}")
         self.options = _read_options(os.path.join(self.folder, OPTIONS))
-        self._tls: tuple[float, ssl.SSLContext] | None = None
+        self._tls: tuple[list[int], ssl.SSLContext] | None = None
 
     @property
     def gone(self) -> bool:
@@ -113,9 +110,10 @@ class FolderProfile(Profile):
         return self.folder
 
     def _context(self) -> ssl.SSLContext:
-        now = time.monotonic()
-        if not self._tls or now - self._tls[0] > CREDENTIAL_LIFETIME:
-            self._tls = now, tls_context(self.folder, server=False)
+        """A credential is renewed in place, and a local pool makes a new one at each start."""
+        stamp = [_changed(os.path.join(self.folder, name)) for name in (CERTIFICATE, TRUST)]
+        if not self._tls or self._tls[0] != stamp:
+            self._tls = stamp, tls_context(self.folder, server=False)
         return self._tls[1]
 
 
@@ -192,6 +190,13 @@ def _runs(folder: str) -> bool:
         return not FolderProfile(folder).gone
     except (Error, OSError):
         return False
+
+
+def _changed(path: str) -> int:
+    try:
+        return os.stat(path).st_mtime_ns
+    except OSError:
+        return 0
 
 
 def _read_options(path: str) -> Options:

@@ -18,6 +18,7 @@ MAX_LINE = 2000
 """In characters. HTCondor cuts a line at 8,191 bytes, even within a character."""
 MAX_NAME = 200
 """A slot's name is in the first line of some events, of which HTCondor reads only 1 KB."""
+_YEAR_3000 = 32503680000
 _NOT_OF_A_NAME = re.compile(r"[^A-Za-z0-9@._-]")
 _RESOURCES = (
     ("Cpus", "CpusUsage", "RequestCpus", "CpusProvisioned"),
@@ -35,7 +36,8 @@ def text_of(event: Event, schedd: str) -> str:
     body = _submitted(event.ad, schedd) if is_submit else _BODIES[event.kind](event.ad)
     cluster, first = event.job
     before = f"{event.kind:03} ({cluster:03}."
-    after = f".000) {_clock(int(event.time))} {body}{END}"
+    second = int(event.time) if 0 < event.time < _YEAR_3000 else 0  # a worker's clock may be wild
+    after = f".000) {_clock(second)} {body}{END}"
     return "".join([f"{before}{proc:03}{after}" for proc in range(first, first + event.count)])
 
 

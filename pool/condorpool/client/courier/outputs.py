@@ -62,7 +62,8 @@ class OutputWriter:
 
     def _write(self, file: File, event: Event, elsewhere: str) -> None:
         place = place_of(file.name, event.ad)
-        if place.path in (os.devnull, event.ad.get("UserLog")) or file.kind == "url":
+        spared = (os.devnull, event.ad.get("UserLog"), event.ad.get("DAGManNodesLog"))
+        if place.path in spared or file.kind == "url":
             return
         if elsewhere:
             place = moved(place, event.ad, elsewhere)
@@ -81,7 +82,7 @@ class OutputWriter:
         except Refused as error:
             if self._is_owed(event):
                 raise Undeliverable(f"cannot fetch {file.name}: {error}") from error
-        except ValueError as error:
+        except (ValueError, OverflowError) as error:
             raise Undeliverable(f"cannot write {path!r}: {error}") from error
         self._written.add(path)
 
@@ -94,6 +95,8 @@ class OutputWriter:
             offsets = range(start, min(start + STRETCH, file.size), CHUNK)
             requests = (ReadBlob(file.digest, offset, owner=owner) for offset in offsets)
             for piece in list(self._connection.pipeline(requests)):
+                if not piece:
+                    raise Refused("it is shorter than the worker said")
                 self._advance(len(piece))
                 yield piece
 
