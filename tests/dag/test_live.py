@@ -4,12 +4,20 @@ import os
 import shutil
 import signal
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 import condorpool
 from condorpool.classad.formats import read_ads
+from condorpool.client import sending
+from condorpool.client.submission import context_of
+from condorpool.dag.facts import Placed
+from condorpool.dag.journal import Journal
+from condorpool.dag.launch import job_of, launch
+from condorpool.dag.nodes import NodeJobs
+from condorpool.dag.plan import Options
 from tests.harness import wait_for
 
 pytestmark = pytest.mark.live
@@ -45,9 +53,15 @@ def pids_of(pool, module):
             ours = os.fsencode(pool.layout.dir) in (process / "environ").read_bytes()
         except OSError:
             continue
-        if ours and command[1:3] == [b"-m", module.encode()]:
+        if ours and command[2:3] == [module.encode()]:
             found.append(int(process.name))
     return found
+
+
+def kill(pool, module):
+    for pid in wait_for(lambda: pids_of(pool, module)):
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
 
 
 def test_the_dag_example(pool):
@@ -172,15 +186,16 @@ def test_no_node_is_submitted_twice_whoever_is_killed(pool):
     names = [f"n{number}" for number in range(60)]
     text = "".join(f"JOB {name} note.sub\n" for name in names)
     text += "".join(f"PARENT {a} CHILD {b}\n" for a, b in zip(names, names[3:], strict=False))
-    cluster = start(pool, text)
+    cluster = start(pool, text + f'VARS {names[-1]} then="{UNTIL_GO}"')
     victims = ["condorpool.dag", "condorpool.client.courier", "schedd-0", "condorpool.dag"]
     for round, victim in enumerate(victims):
         wait_for(lambda round=round: len(trace(pool)) > 10 * round)
         if victim == "schedd-0":
             pool.kill(victim)
             pool.start(victim)
-        for pid in pids_of(pool, victim):
-            os.kill(pid, signal.SIGKILL)
+        else:
+            kill(pool, victim)
+    pool.write("go", "")
     pool.run("condor_wait", "a.dag.dagman.log")
     assert wait(pool, cluster) == 0
     submitted = Counter(ad["DAGNodeName"] for ad in pool.history(f"DAGManJobId == {cluster}"))
@@ -188,12 +203,34 @@ def test_no_node_is_submitted_twice_whoever_is_killed(pool):
     assert "Resuming" in (pool.work / "a.dag.dagman.out").read_text()
 
 
+@pytest.mark.parametrize("was_sent", [False, True])
+def test_a_runner_that_died_while_submitting(pool, was_sent):
+    """It left a node's cluster id in the journal, and half a line after that."""
+    pool.write("note.sub", NOTE)
+    pool.write("a.dag", "JOB A note.sub")
+    with condorpool.connect(pool.layout.profile) as api:
+        context = context_of(api)._replace(cwd=str(pool.work))
+        first = sending.reserve(api.links, api.schedd, 2)
+        plan = launch(Options(files=["a.dag"]), context, lambda: first, may_repeat=False)
+        with Journal(plan.paths.journal) as journal:
+            journal.append([Placed("A", first + 1, 1)])
+        with open(plan.paths.journal, "a") as file:
+            file.write('[["JobChanged",')
+        if was_sent:
+            node, jobs = plan.dag.nodes["A"], NodeJobs(plan)
+            [cluster] = jobs.expand(node, {}, context, first + 1).clusters
+            cluster.ad.update(jobs.marks(node))
+            sending.send(api.links, api.schedd, [cluster])
+        sending.send(api.links, api.schedd, [job_of(plan, context)])
+    assert (wait(pool, first), trace(pool)) == (0, ["A"])
+    assert [ad["ClusterId"] for ad in pool.history(f"DAGManJobId == {first}")] == [first + 1]
+
+
 def test_a_script_dies_with_its_runner_and_runs_again(pool):
     pool.write("pre.sh", f"#!/bin/sh\necho $$ >> trace\n{UNTIL_GO}\n", 0o755)
     cluster = start(pool, "JOB A x NOOP\nSCRIPT PRE A pre.sh")
     [first] = wait_for(lambda: trace(pool))
-    [runner] = wait_for(lambda: len(pids := pids_of(pool, "condorpool.dag")) == 1 and pids)
-    os.kill(runner, signal.SIGKILL)
+    kill(pool, "condorpool.dag")
     wait_for(lambda: len(trace(pool)) == 2)
     wait_for(lambda: not os.path.exists(f"/proc/{first}/cwd"))
     pool.write("go", "")

@@ -70,7 +70,7 @@ def test_full_paths_start_from_each_jobs_folder(folder):
 
 @pytest.mark.parametrize(
     "items",
-    ["a,1\nb,2\n", "\ufeffa,1\r\nb,2\r\n", "\n a , 1 \n\n\tb\t2", "a,1\rb,2\r"],
+    ["a,1\nb,2\n", "\ufeffa,1\r\nb,2\r\n", "\n a , 1 \n\n\tb\t2", "a,1\rb,2\r,\r"],
 )
 def test_item_list_as_people_save_it(folder, items):
     folder.write("items", items)

@@ -1,5 +1,7 @@
 """What users are told: errors, refusals and warnings, each with its line."""
 
+from pathlib import Path
+
 import pytest
 
 from condorpool.submit import Description, SubmitError
@@ -78,6 +80,17 @@ def test_warning(folder, text, message):
     assert not expansion.refusals
 
 
+@pytest.mark.parametrize(
+    ("row", "doubt"),
+    [("# x", "comments"), ("a,1,", "last comma"), ('"a","1"', "quotes"), ("a;1", "$(y) is empty")],
+)
+def test_a_doubtful_row_is_pointed_out(folder, row, doubt):
+    folder.write("items", f"b,2\n{row}\n")
+    [warning] = folder.expand("queue x,y from items").warnings
+    assert warning.startswith(f"job.sub, line 2: the row {row!r} makes a job")
+    assert doubt in warning
+
+
 def test_an_ordinary_file_draws_no_remark(folder):
     expansion = folder.expand(
         """
@@ -126,3 +139,11 @@ def test_crlf_script_can_be_allowed(folder):
 def test_missing_submit_file():
     with pytest.raises(SubmitError, match=r"cannot read /no/job\.sub"):
         Description.read("/no/job.sub")
+
+
+def test_the_manual_lists_each_command_where_it_belongs():
+    page = (Path(__file__).parents[2] / "docs/submit-files.md").read_text()
+    supported, refused = page.split("## Supported commands")[1].split("## Refused")
+    for command in COMMANDS:
+        if not (command.lack and command.lack.harmless):
+            assert f"`{command.name}" in (refused if command.lack else supported)

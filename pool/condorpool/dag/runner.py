@@ -221,7 +221,7 @@ class Runner:
         self._scripts.close()
         self._reporter.progress()
         is_removed = self._scheduler.status is DagStatus.REMOVED
-        if exit_code or is_removed:
+        if exit_code or is_removed or self._scheduler.status is DagStatus.NODE_FAILED:
             self._reporter.rescue()
         self._reporter.say(f"**** condor_dagman EXITING WITH STATUS {exit_code}")
         if not is_removed:

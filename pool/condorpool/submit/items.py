@@ -1,7 +1,7 @@
 """The items of a queue statement, from the statement, a file, a command or the folder."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from condorpool.macros import Place, read_file
@@ -47,12 +47,31 @@ def load_items(queue: Queue, context: Context, notes: Notes, place: Place) -> It
     is_table = queue.qualifier == "table"
     if is_table and rows:
         names = names_in(rows.pop(0))
-    if comment := next((row for row in rows if row[0] == "#"), None):
-        notes.warn(place, f"{shortened(comment)!r} makes a job: only inline lists have comments")
     if not rows:
         notes.warn(place, "the list has no items, so this line makes no jobs")
     variables = fields_of(rows[queue.selection], names, commas_only=is_table)
+    if queue.keyword == "from":
+        for doubt in _doubts(rows[queue.selection], variables):
+            notes.warn(place, doubt)
     return Items(queue.repeats, range(len(rows))[queue.selection], variables)
+
+
+def _doubts(rows: list[str], variables: dict[str, list[str]]) -> Iterator[str]:
+    """Rows that make jobs, as in HTCondor, but look like a spreadsheet's or an editor's doing."""
+    name, values = list(variables.items())[-1]
+    doubts = {
+        "only an inline list has comments": (row for row in rows if row[0] == "#"),
+        "its last comma is part of a value": (row for row in rows if row[-1] == ","),
+        "quotes group nothing, and are part of the values": (
+            row for row in rows if len(variables) > 1 and (row[0] == '"' or ',"' in row)
+        ),
+        f"$({name}) is empty; values are parted by commas or spaces": (
+            row for row, value in zip(rows, values, strict=True) if not value
+        ),
+    }
+    for doubt, suspects in doubts.items():
+        if row := next(suspects, None):
+            yield f"the row {shortened(row)!r} makes a job, but {doubt}"
 
 
 def _lines_from(source: str, context: Context) -> list[str]:

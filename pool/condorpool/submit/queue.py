@@ -66,9 +66,10 @@ def parse_queue(arguments: str, next_line: Callable[[], str | None]) -> Queue:
 
 
 def rows_in(lines: list[str]) -> list[str]:
-    """The lines of an item list, joined where they continue, and without blank ones."""
+    """The lines of an item list, joined where they continue, and without empty ones."""
     text = "\n".join(map(str.strip, lines)) + "\n"
-    return list(filter(None, map(str.strip, text.replace("\\\n", "").split("\n"))))
+    rows = map(str.strip, text.replace("\\\n", "").split("\n"))
+    return [row for row in rows if row.strip(",")]
 
 
 def words_in(lines: list[str]) -> list[str]:

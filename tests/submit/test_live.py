@@ -1,0 +1,61 @@
+"""The submit language on a real local pool."""
+
+import json
+import sys
+
+import pytest
+
+pytestmark = pytest.mark.live
+
+SHOW = f"""\
+#!{sys.executable}
+import json, os, sys
+print(json.dumps([sys.argv[1:], [os.environ.get(name) for name in ("A", "B", "C", "D")]]))
+"""
+
+
+@pytest.mark.parametrize("transfer", ["YES", "NO"])
+def test_a_job_gets_what_its_file_says(pool, transfer):
+    pool.write("show.LINUX", SHOW, 0o755)
+    pool.write("site.inc", "request_memory = 1GiB\n+Parts = 4")
+    pool.write("rows", "\ufeffoak,1\r\n\r\nelm,2\r\n")
+    for tree in ("oak", "elm"):
+        (pool.work / tree).mkdir()
+    pool.write(
+        "job.sub",
+        """
+        include : site.inc
+        if defined transfer
+          should_transfer_files = $(transfer)
+        endif
+        executable  = show.LINUX
+        initialdir  = $(tree)
+        arguments   = "'$(tree) ''s' $INT(n,%02d) $$(OpSys) $$([MY.RequestMemory / MY.Parts])"
+        environment = "A='x ""y""' B=$$(Nothing:none)"
+        getenv      = c
+        output      = out
+        max_idle    = 1
+        queue tree, n from rows
+        """,
+    )
+    env = pool.env | {"C": "mine", "D": "secret"}
+    pool.run("condor_submit", "--wait", f"transfer={transfer}", "job.sub", env=env)
+    assert json.loads((pool.work / "elm/out").read_text()) == [
+        ["elm 's", "02", "LINUX", "256"],
+        ['x "y"', "none", "mine", None],
+    ]
+
+
+def test_retries_end_as_asked(pool):
+    text = "shell = exit $(code)\nmax_retries = 2\nretry_until = 4\nsuccess_exit_code = 5\n"
+    pool.run("condor_submit", "--wait", input=text + "queue code in 3 4 5", check=False)
+    ads = pool.history("JobMaxRetries == 2")
+    assert {ad["ExitCode"]: ad["NumJobCompletions"] for ad in ads} == {3: 3, 4: 1, 5: 1}
+
+
+def test_a_refused_file_queues_nothing(pool):
+    text = "shell = true\nqueue\ncontainer_image = docker://x\nqueue"
+    done = pool.run("condor_submit", input=text, check=False)
+    assert (done.returncode, pool.jobs()) == (1, [])
+    assert "standard input, line 3: container_image" in done.stderr
+    assert "ContainerImage" in pool.run("condor_submit", "-dry-run", "-", input=text).stdout
