@@ -1,6 +1,7 @@
 """Connections over real TLS on loopback, with both ends in this process."""
 
 import asyncio
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -38,7 +39,7 @@ class Server:
         self.folder, self.flooded = folder, 0
         self.hanging, self.cancelled = asyncio.Event(), asyncio.Event()
         self.authority = Authority.create(datetime.now(UTC), timedelta(days=1))
-        routes = Routes()
+        self.routes = routes = Routes()
         routes.on(Echo, self.echo)
         routes.on(Hang, self.hang)
         routes.on(Flood, self.flood)
@@ -160,3 +161,22 @@ async def test_a_peer_that_stops_its_heartbeat_is_dropped(server):
     writer.write(codec.frame(codec.PING, 0, 0.05))
     assert codec.PONG in [frame.kind for frame in codec.FrameReader().feed(await reader.read())]
     await until(lambda: not server.listener.connections)
+
+
+async def test_a_burst_from_one_peer_is_handled_in_turns_and_in_order(server):
+    heard, other = [], await server.dial()
+
+    def echo_slowly(_, request):
+        heard.append(request.data)
+        time.sleep(0.005)
+        return b""
+
+    server.routes.on(Echo, echo_slowly)
+    burst = [b"%d" % number for number in range(200)]
+    _, writer = await server.raw()
+    writer.write(b"".join(codec.frame("Echo", 0, Echo(data)) for data in burst))
+    await until(lambda: heard)
+    await other.call(Echo(b"me too"))
+    await until(lambda: len(heard) > len(burst))
+    assert heard.index(b"me too") < len(burst) / 2
+    assert [data for data in heard if data != b"me too"] == burst

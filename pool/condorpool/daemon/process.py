@@ -226,7 +226,7 @@ def run(
 
     configure_logs(given.name)
     # Daemons hold many long-lived objects and make few cycles; frequent sweeps would stall them.
-    gc.set_threshold(50_000, 20, 1000)
+    gc.set_threshold(20_000, 5, 10_000)
     try:
         _lock(given.dir)
         uvloop.run(live())

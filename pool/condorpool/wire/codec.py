@@ -75,11 +75,16 @@ GREETING = frame(HELLO, 0, (VERSION, OLDEST_VERSION))
 
 
 class FrameReader:
-    """Cuts bytes into frames, and checks the peer's greeting. It holds at most one frame."""
+    """Cuts bytes into frames, and checks the peer's greeting."""
 
     def __init__(self) -> None:
         self._buffer = bytearray()
         self._greeted = False
+
+    @property
+    def has_more(self) -> bool:
+        """Whether a whole frame waits, which feeding nothing would give."""
+        return len(self._buffer) >= 4 + int.from_bytes(self._buffer[:4])
 
     def feed(self, data: bytes) -> Iterator[Frame]:
         buffer = self._buffer

@@ -9,19 +9,19 @@ import logging
 import socket
 import ssl
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import ExitStack, aclosing
+from contextlib import aclosing
 from itertools import count
 from typing import Any, TypeVar, cast
 
 from condorpool.errors import Error
-from condorpool.wire import codec
+from condorpool.wire import codec, sockets
 from condorpool.wire.address import Address
 from condorpool.wire.errors import ProtocolError, Refused, Unreachable
 from condorpool.wire.identity import Identity, Role
 from condorpool.wire.message import Message, Request, Stream, answer_type
+from condorpool.wire.turns import turns_of
 
 CALL_TIMEOUT = 30.0
-CONNECT_TIMEOUT = 10.0
 QUEUE_TIMEOUT = 50.0
 """For the handshake: in a storm the peer works through a queue, and to leave is to start over."""
 SLOW_READER_TIMEOUT = 120.0
@@ -65,6 +65,8 @@ class Connection(asyncio.Protocol):
         self._objection = objection
         self._loop = asyncio.get_running_loop()
         self._reader = codec.FrameReader()
+        self._turns = turns_of(self._loop)
+        self._behind = False
         self._outgoing: list[bytes] = []
         self._numbers = count(1)
         self._asked: dict[int, Callable[[codec.Frame | None], None]] = {}
@@ -86,7 +88,7 @@ class Connection(asyncio.Protocol):
             lambda peer: "" if peer.role == role else f"it is a {peer.role}, not a {role}",
         )
         try:
-            plain = await _connect(address)
+            plain = await sockets.connect(address)
             async with asyncio.timeout(QUEUE_TIMEOUT):
                 await connection._loop.create_connection(
                     lambda: connection, sock=plain, ssl=tls, server_hostname=""
@@ -173,17 +175,10 @@ class Connection(asyncio.Protocol):
                 self.close(objection)
 
     def data_received(self, data: bytes) -> None:
-        self._silent_beats = 0
-        try:
-            for frame in self._reader.feed(data):
-                if self.reason:
-                    return
-                self._receive(frame)
-        except ProtocolError as error:
-            log.warning("dropped the %s %r: %s", self.peer.role, self.peer.name, error)
-            self.close(str(error))
+        self._take(data)
 
     def connection_lost(self, error: Exception | None) -> None:
+        self._take(b"", last=True)
         self._end(str(error or "the peer closed the connection"))
 
     def pause_writing(self) -> None:
@@ -191,6 +186,35 @@ class Connection(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self._writable.set()
+
+    def _take(self, data: bytes, last: bool = False) -> None:
+        self._silent_beats = 0
+        try:
+            for frame in self._reader.feed(data):
+                if self.reason:
+                    return
+                self._receive(frame)
+                if self._reader.has_more and not (last or self._turns.has_time()):
+                    self._put_off()
+                    return
+        except ProtocolError as error:
+            self._drop(error)
+
+    def _put_off(self) -> None:
+        def resume() -> None:
+            self._behind = False
+            self._take(b"")
+            if not (self._behind or self.reason or self._transport.is_closing()):
+                self._transport.resume_reading()
+
+        if not (self._behind or self.reason):
+            self._behind = True
+            self._transport.pause_reading()
+            self._turns.put_off(resume)
+
+    def _drop(self, error: Error) -> None:
+        log.warning("dropped the %s %r: %s", self.peer.role, self.peer.name, error)
+        self.close(str(error))
 
     def _write(self, kind: str, number: int, body: object) -> None:
         if self.reason:
@@ -351,24 +375,4 @@ class Connection(asyncio.Protocol):
         elif frame.number and not isinstance(error, ProtocolError):
             self._write(codec.REFUSAL, frame.number, str(error))
         else:
-            log.warning("dropped the %s %r: %s", self.peer.role, self.peer.name, error)
-            self.close(str(error))
-
-
-async def _connect(address: Address) -> socket.socket:
-    """A TCP connection to the first of the host's addresses that takes one."""
-    loop, failure = asyncio.get_running_loop(), OSError("it has no address")
-    async with asyncio.timeout(CONNECT_TIMEOUT):
-        places = await loop.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
-        for family, kind, _, _, place in places:
-            try:
-                with ExitStack() as unless_connected:
-                    plain = unless_connected.enter_context(socket.socket(family, kind))
-                    plain.setblocking(False)
-                    plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    await loop.sock_connect(plain, place)
-                    unless_connected.pop_all()
-                    return plain
-            except OSError as error:
-                failure = error
-    raise failure
+            self._drop(error)

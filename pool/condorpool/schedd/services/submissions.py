@@ -52,7 +52,7 @@ class Submissions:
 
     def _stage(self, connection: Connection, parts: list[NewCluster]) -> None:
         if connection not in self._staged:
-            connection.on_close(self._staged.pop)
+            connection.on_close(self._forget)
         admission = self._staged.get(connection) or self._new_admission(connection.peer.name)
         # Parts may be in flight behind a bad one, and must not be queued without it.
         if isinstance(admission, Error):
@@ -64,6 +64,10 @@ class Submissions:
             self._staged[connection] = error
             raise
         self._staged[connection] = admission
+
+    def _forget(self, connection: Connection) -> None:
+        if isinstance(admission := self._staged.pop(connection), Admission):
+            admission.abandon()
 
     def _new_admission(self, owner: str) -> Admission:
         daemon = self._schedd.daemon

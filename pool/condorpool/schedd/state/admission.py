@@ -87,6 +87,12 @@ class Admission:
         for cluster in self.clusters.values():
             cluster.state.courier = courier
 
+    def abandon(self) -> None:
+        """Free the jobs now: the garbage collector seldom looks at anything this old."""
+        for cluster in self.clusters.values():
+            cluster.jobs.clear()
+            cluster.deferred.clear()
+
     def letters(self) -> Iterator[Letter]:
         for cluster in self.clusters.values():
             if cluster.mailbox.courier:
