@@ -36,6 +36,8 @@ left to gather: `GATHER` seconds for each event beyond the two of a single job's
 GIVE_UP = 86400.0
 """After so long without reaching the schedd it exits, and the next tool starts it again."""
 
+_UNDELIVERED = "Transfer output files failure: {}. The outputs are kept until the job is released"
+
 
 def note(text: str) -> None:
     with suppress(OSError):
@@ -105,7 +107,7 @@ class Courier:
             except Undeliverable as error:
                 note("job {}.{}: {}".format(*event.job, error))
                 if event.kind == EventKind.TERMINATED:
-                    receipt.failures.append((event.job, str(error)))
+                    receipt.failures.append((event.job, _UNDELIVERED.format(error)))
                     continue
             if event.kind == EventKind.SUBMIT:
                 self._welcome(event)
