@@ -1,6 +1,6 @@
 """Three users with unlike priority factors fill a pool: does each get what HTCondor would give?
 
-    python -m benchmarks.shares [--prefix PREFIX] [--cpus 21] [--settle 25] [--seconds 25]
+    python -m benchmarks.shares [--prefix PREFIX] [--cpus 21] [--settle 12] [--seconds 60]
 
 The first user has the pool alone, then the others arrive. The same commands drive both systems, in
 turn. A share is the mean number of a user's running jobs, sampled once the pool has settled.
@@ -14,6 +14,7 @@ import tempfile
 import time
 from collections import Counter
 from functools import partial
+from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,8 +32,8 @@ request_disk = 1MB
 accounting_group_user = {user}
 queue 400
 """
-PEER_KNOBS = (*TUNED, "CLAIM_WORKLIFE = 0")
-"""HTCondor would otherwise leave the first user's claims with them for twenty minutes."""
+PEER_KNOBS = (*TUNED, "CLAIM_WORKLIFE = 0", "SCHEDD_INTERVAL = 2", "use feature : StaticSlots")
+"""With these HTCondor settles within seconds. Without, the first user keeps the whole pool."""
 
 
 class Timing(NamedTuple):
@@ -86,8 +87,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--prefix", help="of real HTCondor; see benchmarks.peer")
     parser.add_argument("--cpus", type=int, default=21)
-    parser.add_argument("--settle", type=float, default=25)
-    parser.add_argument("--seconds", type=float, default=25)
+    parser.add_argument("--settle", type=float, default=12)
+    parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--inside", action="store_true", help="measure the pool that is on PATH")
     given = parser.parse_args()
     timing = Timing(given.settle, given.seconds)
@@ -96,12 +97,13 @@ def main() -> int:
         return 0
     theirs = with_peer(partial(on_peer, timing), find_prefix(given.prefix), given.cpus, PEER_KNOBS)
     ours = on_condorpool(timing, given.cpus)
+    ratios = {user: ours[user] / theirs[user] if theirs[user] else inf for user in FACTORS}
     whole = sum(1 / factor for factor in FACTORS.values())
     print("user    factor  formula  HTCondor  condorpool  ratio")
     for user, factor in FACTORS.items():
-        due, ratio = 1 / factor / whole, ours[user] / theirs[user]
+        due, ratio = 1 / factor / whole, ratios[user]
         print(f"{user:<8}{factor:6}{due:9.1%}{theirs[user]:10.1%}{ours[user]:12.1%}{ratio:7.2f}")
-    return any(abs(ours[user] / theirs[user] - 1) > TOLERANCE for user in FACTORS)
+    return any(abs(ratio - 1) > TOLERANCE for ratio in ratios.values())
 
 
 if __name__ == "__main__":

@@ -88,3 +88,11 @@ def test_preemption_rank_chooses_the_victim():
     world.run(1).submit(job("bob"), 1)
     world.run(2)
     assert (small.evicted, large.evicted) == (0, 1)
+
+
+def test_only_the_jobs_that_hold_what_is_needed_are_preempted():
+    world = World(PREEMPTION_REQUIREMENTS="true", PREEMPTION_RANK="-GPUs").worker(gpus=1)
+    plain, on_gpu = world.submit(job(), 3), world.submit(job(RequestGPUs=1))
+    bob = world.run(1).submit(job("bob", RequestGPUs=1))
+    world.run(2)
+    assert (plain.evicted, on_gpu.evicted, bob.started) == (0, 1, 1)

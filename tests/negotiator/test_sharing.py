@@ -225,6 +225,17 @@ def test_only_one_worker_drains_and_it_reopens_when_the_big_job_goes():
     assert world.run(1).cores() == {"carol": 2, "alice": 6}
 
 
+def test_a_reservation_keeps_back_only_what_its_job_needs():
+    world = World().worker(cpus=8, gpus=2)
+    world.submit(job(RequestGPUs=1), 1, duration=20)
+    world.submit(job(RequestGPUs=1), MANY, duration=0.75)
+    world.submit(job(), MANY, duration=0.5)
+    big = world.run(1).submit(job("bob", RequestGPUs=2))
+    assert world.run(8).cores() == {"alice": 7}
+    assert world.run(12).cores() == {"alice": 7, "bob": 1}
+    assert big.started
+
+
 def test_a_job_that_fits_no_worker_reserves_nothing():
     world = staggered(pool_of(4), "alice")
     world.submit(job("bob", cpus=5))

@@ -66,13 +66,18 @@ def main(argv: list[str]) -> int:
 
 
 def report(pool: Pool, selection: Selection) -> None:
+    answers = ("\n  ".join(map(printable, lines)) for lines in explain(pool, selection))
+    print("\n\n".join(answers) or "There are no jobs in the queue to explain.")
+
+
+def explain(pool: Pool, selection: Selection) -> list[list[str]]:
+    """The lines about each job that stands for the selection."""
     jobs = list(_samples(pool, selection))
     if not jobs and selection.jobs:
         jobs = list(pool.history(selection, limit=len(selection.jobs)))
         if not jobs:
             raise Error(f"{pool.schedd} has no such job, in its queue or in its history")
-    answers = ("\n  ".join(map(printable, _answer(pool, job))) for job in jobs)
-    print("\n\n".join(answers) or "There are no jobs in the queue to explain.")
+    return [_answer(pool, job) for job in jobs]
 
 
 def _samples(pool: Pool, selection: Selection) -> Iterator[ClassAd]:
@@ -85,7 +90,7 @@ def _samples(pool: Pool, selection: Selection) -> Iterator[ClassAd]:
         present = [status for status, count in cluster.counts.items() if count]
         waiting = [status for status in present if status in (Status.IDLE, Status.HELD)]
         for status in sorted(waiting) or present[:1]:
-            wanted = f"JobStatus == {status} && ({selection.constraint or 'true'})"
+            wanted = f"JobStatus == {status} && ({selection.constraint or 'true'}\n)"
             yield from pool.jobs(cluster.id, constraint=wanted, limit=1)
 
 

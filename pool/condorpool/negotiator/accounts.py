@@ -30,7 +30,9 @@ class Account(msgspec.Struct, omit_defaults=True):
 
     def advance(self, now: float, held: float, half_life: float) -> None:
         """Allow for having held this weight since the last update."""
-        elapsed, self.updated = max(0.0, now - self.updated), now
+        if now <= self.updated:
+            return
+        elapsed, self.updated = now - self.updated, now
         kept = 0.5 ** (elapsed / half_life)
         self.priority = max(BEST_PRIORITY, kept * self.priority + (1 - kept) * held)
         self.accumulated += held * elapsed

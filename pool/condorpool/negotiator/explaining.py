@@ -106,7 +106,7 @@ def _waiting(pool: Pool, fitter: Fitter, hosts: list[Slot], now: float) -> Work[
     machines: dict[str, dict[str, None]] = {}
     holders: Counter[str] = Counter()
     for slot in hosts:
-        machines.setdefault(_condition(pool, fitter, slot, submitter), {})[slot.machine] = None
+        machines.setdefault(_condition(pool, fitter, slot), {})[slot.machine] = None
         for id in slot.tenants:
             if claim := pool.ledger.claims.get(id):
                 holders[claim.submitter] += 1
@@ -125,18 +125,18 @@ def _waiting(pool: Pool, fitter: Fitter, hosts: list[Slot], now: float) -> Work[
     return lines
 
 
-def _condition(pool: Pool, fitter: Fitter, slot: Slot, submitter: str) -> str:
+def _condition(pool: Pool, fitter: Fitter, slot: Slot) -> str:
     if slot.machine in pool.inventory.health.troubles:
         return "unreachable, and will be tried again"
     if slot.ad.holds("Draining"):
         return f"draining ({slot.ad.text('DrainReason') or 'no reason given'})"
     if problem := slot.ad.text("WorkerProblem"):
         return f"taking no jobs ({problem})"
+    if fitter.fit(slot.free(slot.promised)):
+        return "free"
     if reservation := pool.reservations.get(slot.name):
-        own = reservation.want.submitter == submitter
-        whose = "yours" if own else reservation.want.submitter
-        return f"being cleared for a waiting job of {whose}"
-    return "free" if fitter.fit(slot.free()) else "busy"
+        return f"being cleared for a waiting job of {reservation.want.submitter}"
+    return "busy"
 
 
 def _ahead(pool: Pool, job: ClassAd, submitter: str, now: float) -> Iterator[str]:

@@ -25,8 +25,6 @@ class Inventory:
         self.weight = 0.0
         self.homes: dict[str, Slot] = {}
         """The slot that shows each claim."""
-        self.reserved: set[str] = set()
-        """Slots that are kept off the market."""
         self._by_machine: dict[str, dict[str, Slot]] = {}
         self._children: dict[str, tuple[Slot, ClassAd]] = {}
         self._holds: OrderedDict[str, tuple[Slot, float]] = OrderedDict()
@@ -56,8 +54,8 @@ class Inventory:
     def relist(self, slot: Slot) -> None:
         if self.slots.get(slot.name) is slot:
             slot.suspect = slot.machine in self.health.troubles
-            closed = slot.name in self.reserved or self.health.is_barred(slot.machine)
-            self.market.put(slot.name, None if closed else slot.free())
+            barred = self.health.is_barred(slot.machine)
+            self.market.put(slot.name, None if barred else slot.free(slot.promised))
 
     def relist_machine(self, machine: str) -> None:
         for slot in self._by_machine.get(machine, {}).values():

@@ -88,8 +88,7 @@ class Ledger:
         account = self.accounts.get(submitter)
         if account is None:
             account = self.accounts[submitter] = Account(now, now, now)
-        if account.updated != now:
-            account.advance(now, self.usage.get(submitter, 0), self.policy.half_life)
+        account.advance(now, self.usage.get(submitter, 0), self.policy.half_life)
         return account
 
     def factor(self, submitter: str, now: float) -> float:

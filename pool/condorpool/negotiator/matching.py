@@ -69,20 +69,20 @@ def _is_allowed(pool: Pool, shares: ShareTree, want: Autocluster, fit: Fit) -> b
 
 
 def _honour(pool: Pool, shares: ShareTree, reservation: Reservation, now: float) -> Iterator[Match]:
-    """Give a reserved slot to its jobs as soon as they fit, and reopen it when none is left."""
+    """Give reserved room to its jobs as soon as they fit, and release what they no longer need."""
     want, slot = reservation.want, reservation.slot
     listed = pool.inventory.slots.get(slot.name) is slot
     usable = listed and not pool.inventory.health.is_barred(slot.machine)
-    while usable and reservation.fits and want.unmet > 0:
+    while usable and slot.promised and want.unmet > 0:
         fit = pool.search(want).fitter.fit(slot.free())
         if fit is None:
             return
         if not _is_allowed(pool, shares, want, fit):
             break
-        reservation.fits.pop()
+        slot.promised.pop()
         shares.shift(want.submitter, fit.weight)
         yield Match(want, pool.propose(want, fit, now))
-    pool.end_reservation(slot.name)
+    pool.end_reservation(slot)
 
 
 def _hedge(

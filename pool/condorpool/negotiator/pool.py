@@ -1,6 +1,6 @@
 """All that the negotiator knows, and how each event changes it. It does no I/O and has no clock."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -18,12 +18,12 @@ from condorpool.wire.messages.negotiator import Demand, EndedClaim, Grant, Propo
 
 @dataclass(eq=False)
 class Reservation:
-    """A slot that is kept for some jobs of one autocluster, while other claims leave it."""
+    """Room that is kept for some jobs of one autocluster, while other claims leave its slot."""
 
     want: Autocluster
     slot: Slot
-    fits: list[Fit] = field(default_factory=list)
-    """What each of those jobs is to get."""
+    weight: float
+    """Of each job. The slot's `promised` shares say how many there are."""
     leaving: dict[str, float | None] = field(default_factory=dict)
     """The claims that make room, each with its job's retirement time if that is to be preempted."""
 
@@ -78,18 +78,18 @@ class Pool:
             claim.id, want.id, slot.name, slot.machine, incarnation, slot.shard, fit.weight, spare
         )
 
-    def reserve(self, want: Autocluster, slot: Slot) -> Reservation:
-        if slot.name not in self.reservations:
-            self.reservations[slot.name] = Reservation(want, slot)
-            self.inventory.reserved.add(slot.name)
-            self.inventory.relist(slot)
-        return self.reservations[slot.name]
+    def reserve(self, want: Autocluster, fit: Fit, leaving: Mapping[str, float | None]) -> None:
+        """Keep a share back for one job. A slot is reserved for one autocluster at a time."""
+        slot = fit.offer.slot
+        reservation = self.reservations.setdefault(slot.name, Reservation(want, slot, fit.weight))
+        reservation.leaving.update(leaving)
+        slot.promised.append(fit.share)
+        self.inventory.relist(slot)
 
-    def end_reservation(self, name: str) -> None:
-        del self.reservations[name]
-        self.inventory.reserved.remove(name)
-        if slot := self.inventory.slots.get(name):
-            self.inventory.relist(slot)
+    def end_reservation(self, slot: Slot) -> None:
+        del self.reservations[slot.name]
+        slot.promised.clear()
+        self.inventory.relist(slot)
 
     # Events.
 

@@ -2,7 +2,7 @@
 
 A job may be preempted for one that its slot's Rank prefers; or, if the slot likes them no less, for
 that of a submitter with the better claim to it. `PREEMPTION_REQUIREMENTS` must agree to either.
-The slot is reserved for the idle job, and no more is taken than the job needs and its share allows.
+The room is reserved for the idle job, and no more is taken than the job needs and its share allows.
 """
 
 from typing import NamedTuple
@@ -46,7 +46,7 @@ def plan_preemption(
         if plan.is_fair(victim, victim.claim.weight):
             together = chosen.setdefault(victim.slot.name, [])
             together.append(victim)
-            if fit := plan.fit_without(together):
+            if fit := plan.fit_without(victim.slot, together):
                 jobs += plan.commit(chosen.pop(victim.slot.name), fit)
         yield
     return jobs - promised
@@ -71,25 +71,26 @@ class Plan:
     def is_fair(self, victim: Victim, weight: float) -> bool:
         return victim.by_rank or self._is_due(victim.claim, weight)
 
-    def fit_without(self, victims: list[Victim]) -> Fit | None:
-        slot, leaving = victims[0].slot, {victim.claim.id for victim in victims}
+    def fit_without(self, slot: Slot, victims: list[Victim]) -> Fit | None:
+        leaving = {victim.claim.id for victim in victims}
         if reservation := self._pool.reservations.get(slot.name):
-            promised = [fit.share for fit in reservation.fits]
-            return self._fitter.fit(slot.free_without(leaving | set(reservation.leaving), promised))
-        return self._fitter.fit(slot.free_without(leaving))
+            leaving.update(reservation.leaving)
+        return self._fitter.fit(slot.free_without(leaving, slot.promised))
 
     def commit(self, victims: list[Victim], fit: Fit) -> bool:
-        """Reserve the slot, unless the job as a whole is more than its submitter may have."""
+        """Reserve the room, unless the job as a whole is more than its submitter may have."""
         taker = self._want.submitter
         if self._shares.reached_cap(taker, fit.weight):
             return False
+        for victim in victims[-2::-1]:
+            others = [other for other in victims if other is not victim]
+            if enough := self.fit_without(victim.slot, others):
+                victims, fit = others, enough
         if not all(self.is_fair(victim, fit.weight) for victim in victims):
             return False
-        reservation = self._pool.reserve(self._want, fit.offer.slot)
-        reservation.fits.append(fit)
+        self._pool.reserve(self._want, fit, {each.claim.id: each.retirement for each in victims})
         self._shares.shift(taker, fit.weight)
         for victim in victims:
-            reservation.leaving[victim.claim.id] = victim.retirement
             self._shares.shift(victim.claim.submitter, -victim.claim.weight)
         return True
 

@@ -3,7 +3,7 @@
 A recall costs its claim one trip through `matching`, and kills nothing. So it need not be exact:
 for as long as a submitter is owed slots, twice as many are recalled at each review, and `matching`
 hands back those that were not needed. A job that needs several claims to end at once would lose
-each freed core to a smaller one, so a slot is reserved for it.
+each freed core to a smaller one, so room is reserved for it.
 """
 
 from collections.abc import Iterable, Iterator
@@ -62,7 +62,7 @@ class Review:
             if self._stands(reservation):
                 self._count(reservation)
             else:
-                pool.end_reservation(reservation.slot.name)
+                pool.end_reservation(reservation.slot)
 
     def recall_excess(self) -> Iterator[Recalled | None]:
         """A limit or quota that was lowered takes effect as jobs end."""
@@ -90,7 +90,7 @@ class Review:
                 )
             if want.unmet > promised:
                 hosts = yield from self._hosts(want, rivals)
-                self._reserve(want, hosts, want.unmet - promised)
+                yield from self._reserve(want, hosts, want.unmet - promised)
                 yield from self._press(want, (c for host in hosts for c in host.leaving))
         yield None
 
@@ -119,9 +119,9 @@ class Review:
 
     def _count(self, reservation: Reservation) -> None:
         """Judge further takings as if this one were complete."""
-        want = reservation.want
-        self._promised[want] = self._promised.get(want, 0) + len(reservation.fits)
-        self._shares.shift(want.submitter, sum(fit.weight for fit in reservation.fits))
+        want, jobs = reservation.want, len(reservation.slot.promised)
+        self._promised[want] = self._promised.get(want, 0) + jobs
+        self._shares.shift(want.submitter, jobs * reservation.weight)
         for id in reservation.leaving:
             if claim := self._pool.ledger.claims.get(id):
                 self._shares.shift(claim.submitter, -claim.weight)
@@ -196,7 +196,7 @@ class Review:
             return self._can_recall(claim) and not preferred
         return self._can_recall(claim)
 
-    def _reserve(self, want: Autocluster, hosts: list[Host], jobs: int) -> None:
+    def _reserve(self, want: Autocluster, hosts: list[Host], jobs: int) -> Work[None]:
         pool, policy = self._pool, self._pool.policy
         if not policy.reserve_fraction or self._now - want.known_since < policy.reserve_after:
             return
@@ -204,19 +204,22 @@ class Review:
         room = min(jobs, most - len(pool.reservations))
         if room <= 0:
             return
-        overtaken = [host for host in hosts if self._is_overtaken(want, host)]
+        overtaken = []
+        for host in hosts:
+            if self._is_overtaken(want, host):
+                overtaken.append(host)
+            yield
         for host in nsmallest(room, overtaken, key=self._expected_wait):
-            reservation = pool.reserve(want, host.fit.offer.slot)
-            reservation.fits.append(host.fit)
-            reservation.leaving = dict.fromkeys(claim.id for claim in host.leaving)
-            self._count(reservation)
+            pool.reserve(want, host.fit, dict.fromkeys(claim.id for claim in host.leaving))
+            self._count(pool.reservations[host.fit.offer.slot.name])
 
     def _is_overtaken(self, want: Autocluster, host: Host) -> bool:
         """Whether others have got in ahead of a job that needs more than one claim to end."""
-        slot = host.fit.offer.slot
-        smallest = min(host.leaving, key=attrgetter("weight"))
-        is_big = not self._pool.search(want).fitter.fit(slot.free_without({smallest.id}))
-        return is_big and slot.last_proposed > want.known_since
+        slot, fitter = host.fit.offer.slot, self._pool.search(want).fitter
+        if slot.last_proposed <= want.known_since:
+            return False
+        one_of_each = {claim.origin: claim.id for claim in host.leaving}.values()
+        return not any(fitter.fit(slot.free_without({id})) for id in one_of_each)
 
     def _expected_wait(self, host: Host) -> float:
         """A job that has run long is taken to have long to go."""

@@ -46,6 +46,8 @@ SLICE = 0.01
 TICK = 0.1
 """Seconds between looks at the pool's deadlines."""
 REVIEW_INTERVAL = 0.25
+FIRST_REVIEW = 1.0
+"""Seconds after the start in which to hear of free slots, before anything is taken back."""
 REVIEW_DUTY = 0.1
 """The most of its time that the negotiator spends on reviews."""
 SAVE_INTERVAL = 2.0
@@ -58,13 +60,21 @@ T = TypeVar("T")
 Event = Callable[[], Iterable[None] | None]
 
 
+_BOOTED = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def _now() -> float:
+    """The time of day, but proof against the setting of the clock."""
+    return _BOOTED + time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
 class Server:
     def __init__(self, daemon: Daemon) -> None:
         self._daemon = daemon
         self._file = daemon.dir / "accounts.json"
         self._pool = Pool(Policy(daemon.config), secrets.token_hex(8))
         if self._file.exists():
-            store.restore(self._pool, self._file, daemon.settings.uid, time.time())
+            store.restore(self._pool, self._file, daemon.settings.uid, _now())
         self._feed = Feed(daemon, ["Machine", "WorkerGroup"], self._on_change)
         self._uplink = Uplink(daemon)
         self._links: dict[str, Connection] = {}
@@ -74,7 +84,7 @@ class Server:
         self._saved = b""
         self._significant = Significant([])
         self._vocabulary_version = -1
-        self._next_review = 0.0
+        self._next_review = time.monotonic() + FIRST_REVIEW
         self._tally = reports.Tally()
 
     async def run(self) -> None:
@@ -82,7 +92,7 @@ class Server:
         routes.on(Demand, lambda link, demand: self._post(partial(self._report, link, demand)))
         routes.on(Explain, self._explain)
         routes.on(CheckJobs, self._check)
-        routes.on(QueryShares, lambda *_: reports.shares(self._pool, time.time()))
+        routes.on(QueryShares, lambda *_: reports.shares(self._pool, _now()))
         routes.on(EditAccount, self._edit)
         daemon.on_settings(lambda: self._post(self._configure))
         self._configure()
@@ -105,7 +115,7 @@ class Server:
 
     def _configure(self) -> None:
         daemon = self._daemon
-        self._pool.configure(Policy(daemon.config), daemon.network.schedds, time.time())
+        self._pool.configure(Policy(daemon.config), daemon.network.schedds, _now())
         self._vocabulary_version = -1
         self._publish()
 
@@ -122,7 +132,7 @@ class Server:
             link.keep_alive(HEARTBEAT)
             link.on_close(lambda _: self._post(partial(self._part, name, link)))
             link.send(self._significant)
-        yield from self._pool.report(demand, time.time())
+        yield from self._pool.report(demand, _now())
 
     def _part(self, name: str, link: Connection) -> None:
         if self._links.get(name) is link:
@@ -147,12 +157,13 @@ class Server:
             timer.cancel()
             self._wake.clear()
             # Deadlines are judged as of now, so that nobody is blamed for our own delays.
-            heard_until = time.time()
+            heard_until = _now()
             await _complete(self._take_events())
             self._pool.advance(heard_until)
             self._announce_significant()
-            await self._match()
-            if time.monotonic() >= self._next_review:
+            if await self._match() >= ROUND_SIZE:
+                self._wake.set()
+            elif time.monotonic() >= self._next_review:
                 await self._review()
 
     def _announce_significant(self) -> None:
@@ -166,14 +177,13 @@ class Server:
             for link in self._links.values():
                 link.send(self._significant)
 
-    async def _match(self) -> None:
+    async def _match(self) -> int:
         began, count = time.monotonic(), 0
-        async for matches in _in_slices(negotiate(self._pool, time.time())):
+        async for matches in _in_slices(negotiate(self._pool, _now())):
             count += len(matches)
             await self._propose(matches)
-        if count >= ROUND_SIZE:
-            self._wake.set()
         self._tally.add_round(count, time.monotonic() - began)
+        return count
 
     async def _propose(self, matches: list[Match]) -> None:
         if any(match.want.consumer.limits for match in matches):
@@ -182,11 +192,11 @@ class Server:
         for want, proposal in matches:
             batches.setdefault(want.schedd.name, []).append(proposal)
         for name, proposals in batches.items():
-            self._links[name].send(self._pool.schedds[name].issue(proposals, time.time()))
+            self._links[name].send(self._pool.schedds[name].issue(proposals, _now()))
 
     async def _review(self) -> None:
         began = time.monotonic()
-        async for recalled in _in_slices(rebalance(self._pool, time.time())):
+        async for recalled in _in_slices(rebalance(self._pool, _now())):
             self._recall(recalled)
         pause = max(REVIEW_INTERVAL, (time.monotonic() - began) / REVIEW_DUTY)
         self._next_review = began + pause
@@ -203,7 +213,7 @@ class Server:
     # Questions. They read the pool without holding up the rounds.
 
     async def _explain(self, _: Connection, request: Explain) -> list[str]:
-        work = explain(self._pool, request.job, request.schedd, self._feed.synced, time.time())
+        work = explain(self._pool, request.job, request.schedd, self._feed.synced, _now())
         return await _complete(work)
 
     async def _check(self, _: Connection, request: CheckJobs) -> list[str]:
@@ -215,7 +225,7 @@ class Server:
     async def _edit(self, link: Connection, request: EditAccount) -> None:
         if link.peer.role != Role.ADMIN:
             raise Error("only an admin may change an account")
-        self._pool.ledger.edit(request, time.time())
+        self._pool.ledger.edit(request, _now())
         self._wake.set()
         await self._save()
 
@@ -236,7 +246,7 @@ class Server:
 
     async def _save(self) -> None:
         async with self._saving:
-            books = store.dump(self._pool.ledger, self._daemon.settings.uid, time.time())
+            books = store.dump(self._pool.ledger, self._daemon.settings.uid, _now())
             try:
                 if books != self._saved:
                     await asyncio.shield(asyncio.to_thread(replace_file, self._file, books))

@@ -60,6 +60,8 @@ class Slot:
         self.last_proposed = 0.0
         self.holds: dict[str, Share] = {}
         """Proposals that the ad does not show yet, by claim."""
+        self.promised: list[Share] = []
+        """Kept back for jobs that will fit once some claims have left."""
         self.tenants: dict[str, ClassAd] = {}
         """The claims that it shows, each with the ad of the claimed slot."""
         self._whole: Offer | None = None
@@ -91,11 +93,11 @@ class Slot:
             self._whole = Offer(self, ClassAd(attrs, self.ad))
         return self._whole
 
-    def free(self) -> Offer | None:
-        """What it has to offer now, if anything."""
+    def free(self, promised: Iterable[Share] = ()) -> Offer | None:
+        """What it has to offer now, if anything, once the promised shares are taken."""
         if self.ad.text("State", "Unclaimed") != "Unclaimed":
             return None
-        return self._less(self.ad, self.holds.values())
+        return self._less(self.ad, [*self.holds.values(), *promised])
 
     def free_without(
         self, leaving: Collection[str], promised: Iterable[Share] = ()
@@ -107,7 +109,7 @@ class Slot:
     def _less(self, ad: ClassAd, shares: Collection[Share]) -> Offer | None:
         if shares and not self.partitionable:
             return None
-        offer = Offer(self, ClassAd(remainder(ad, shares), ad) if shares else ad)
+        offer = Offer(self, ClassAd(_what_is_left(ad, shares), ad) if shares else ad)
         return offer if offer.cpus > 0 and offer.memory > 0 else None
 
 
@@ -115,6 +117,12 @@ def amend(ad: ClassAd, change: Change) -> None:
     ad.update(change.changed)
     for name in change.removed:
         ad.pop(name, None)
+
+
+def _what_is_left(ad: ClassAd, shares: Iterable[Share]) -> Attrs:
+    """More may be promised than is free yet."""
+    left = remainder(ad, shares)
+    return {name: max(0, n) if isinstance(n, int) else n for name, n in left.items()}
 
 
 def _share_in(claimed: ClassAd) -> Share:
