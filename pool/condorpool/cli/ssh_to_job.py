@@ -9,9 +9,9 @@ import tty
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 
+from condorpool.cli.choosing import NAME, chosen_pool
 from condorpool.cli.inspecting import RunningJob
 from condorpool.cli.options import Command, Option, UsageError
-from condorpool.client.pool import connect
 from condorpool.wire.errors import WireError
 from condorpool.wire.messages.inspection import CloseShell, OpenShell, ReadShell, WriteShell
 
@@ -22,7 +22,7 @@ COMMAND = Command(
     (
         Option("a|uto-retry", "", "Wait for the job to start"),
         Option("t|ty", "", "Give the command a terminal. A shell has one if you do"),
-        Option("n|ame", "SCHEDD", "Ask this schedd, and not your home one"),
+        NAME,
     ),
     ("condor_ssh_to_job 42.0", "condor_ssh_to_job 42.0 ls -l", "condor_ssh_to_job -t 42.0 top"),
 )
@@ -39,7 +39,7 @@ def main(argv: list[str]) -> int:
     request = OpenShell(" ".join(command[command[:1] == ["--"] :]), size=_size())
     if terminal:
         request.terminal = os.environ.get("TERM") or "dumb"
-    with connect(schedd=arguments.value("name")) as pool:
+    with chosen_pool(arguments) as pool:
         job = RunningJob(pool, arguments.words[0])
         if arguments.has("auto-retry"):
             job.await_start()

@@ -3,9 +3,9 @@
 import sys
 import time
 
+from condorpool.cli.choosing import NAME, chosen_pool
 from condorpool.cli.inspecting import RETRY_INTERVAL, RunningJob
 from condorpool.cli.options import Command, Option, UsageError
-from condorpool.client.pool import connect
 from condorpool.job import STDERR, STDOUT, Status
 from condorpool.wire.errors import WireError
 from condorpool.wire.messages.files import CHUNK
@@ -20,7 +20,7 @@ COMMAND = Command(
         Option("s|tderr", "", "Show standard error instead"),
         Option("no|-stdout", "", "Do not show standard output"),
         Option("a|uto-retry", "", "Wait for the job to start"),
-        Option("n|ame", "SCHEDD", "Ask this schedd, and not your home one"),
+        NAME,
     ),
     ("condor_tail -f 42.0", "condor_tail -maxbytes 10000 42.0 progress.log"),
 )
@@ -41,7 +41,7 @@ def main(argv: list[str]) -> int:
     if not names or (most is not None and most < 1):
         raise UsageError("that leaves nothing to show")
     offsets = dict.fromkeys(names, -(most or 1024))
-    with connect(schedd=arguments.value("name")) as pool:
+    with chosen_pool(arguments) as pool:
         job = RunningJob(pool, word)
         if arguments.has("auto-retry"):
             job.await_start()

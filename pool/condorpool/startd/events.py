@@ -73,23 +73,27 @@ class Heard(Struct):
     message: Message
 
 
-class Staged(Struct):
+class Progress(Struct):
+    """An answer to an instruction about an attempt."""
+
     key: Key
 
 
-class Spawned(Struct):
-    key: Key
+class Staged(Progress):
+    pass
 
 
-class Failed(Struct):
-    key: Key
+class Spawned(Progress):
+    pass
+
+
+class Failed(Progress):
     verdict: Verdict
 
 
-class Exited(Struct):
+class Exited(Progress):
     """No process of the attempt is left."""
 
-    key: Key
     code: int | None = None
     signal: int | None = None
     usage: Usage | None = None
@@ -97,8 +101,7 @@ class Exited(Struct):
     """Whether the watchdog killed it."""
 
 
-class Collected(Struct):
-    key: Key
+class Collected(Progress):
     files: list[File] = []
     failure: Verdict | None = None
     disk: int = 0
@@ -132,9 +135,17 @@ class Tick(Struct):
 
 
 Event = (
-    Linked | Unlinked | Heard | Staged | Spawned | Failed | Exited | Collected
-    | Measured | Surveyed | Reconfigured | Drain | Shutdown | Tick
-)  # fmt: skip
+    Linked
+    | Unlinked
+    | Heard
+    | Progress
+    | Measured
+    | Surveyed
+    | Reconfigured
+    | Drain
+    | Shutdown
+    | Tick
+)
 
 
 class Send(Struct):
@@ -210,6 +221,17 @@ class Exit(Struct):
 
 
 Instruction = (
-    Send | Stage | Spawn | Extend | Signal | Checkpoint | Collect | Report | Forget
-    | Release | Advertise | Withdraw | Exit
-)  # fmt: skip
+    Send
+    | Stage
+    | Spawn
+    | Extend
+    | Signal
+    | Checkpoint
+    | Collect
+    | Report
+    | Forget
+    | Release
+    | Advertise
+    | Withdraw
+    | Exit
+)

@@ -19,6 +19,7 @@ from msgspec.structs import replace
 from condorpool.errors import Error
 from condorpool.job import HoldCode
 from condorpool.startd.events import Stage
+from condorpool.startd.folders import remove_tree
 from condorpool.startd.launch import is_transferred
 from condorpool.startd.sandbox import QUICK_BYTES, QUICK_FILES, JobFault, Sandbox
 from condorpool.startd.transfer import Transfers, in_thread
@@ -89,6 +90,9 @@ class Inputs:
         for blob in list(self._cache) if self._size > size else ():
             if self._size > size and self._cache[blob].arrived.is_set():
                 self._drop(blob)
+
+    def close(self) -> None:
+        remove_tree(self._folder)
 
     async def _place_one(self, stage: Stage, sandbox: Sandbox, file: File, is_input: bool) -> None:
         await asyncio.sleep(0)

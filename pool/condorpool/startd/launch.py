@@ -75,8 +75,14 @@ def slot_variables(slot: ClassAd) -> dict[str, str]:
 
 
 def plan_launch(
-    job: ClassAd, slot: ClassAd, sandbox: str, defaults: Defaults, of_slot: dict[str, str]
+    job: ClassAd,
+    slot: ClassAd,
+    sandbox: str,
+    temporary: str,
+    defaults: Defaults,
+    of_slot: dict[str, str],
 ) -> Launch:
+    """`temporary` is the sandbox too, perhaps by a shorter path."""
     in_place = runs_in_place(job, slot)
     folder = job.text("Iwd") if in_place else sandbox
     program = job.text("Cmd")
@@ -85,7 +91,7 @@ def plan_launch(
     arguments = [word.replace(SCRATCH_DIR, sandbox) for word in argv_of(job)]
     environment = {
         "HOME": defaults.home if in_place and defaults.home else sandbox,
-        **dict.fromkeys(("TMPDIR", "TMP", "TEMP"), sandbox),
+        **dict.fromkeys(("TMPDIR", "TMP", "TEMP"), temporary),
         **dict.fromkeys(defaults.thread_variables, str(slot.integer("Cpus"))),
         **defaults.variables,
         **{

@@ -52,6 +52,9 @@ class Links:
         link = self._open.get(schedd)
         return link if link and not link.reason else None
 
+    def are_all_down(self) -> bool:
+        return not self._open
+
     async def wait_for(self, schedd: str) -> Connection:
         while (link := self.current(schedd)) is None:
             self._opened[schedd].clear()

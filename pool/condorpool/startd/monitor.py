@@ -60,7 +60,7 @@ class Monitor:
         pace = _Pace()
         while True:
             await asyncio.sleep(4 * GLANCE_INTERVAL if self._runner.executions else INTERVAL)
-            free = self._runner.free_bytes()
+            free = self._runner.folder.free_bytes()
             full = free < (ROOMY if self.disk_full else FULL)
             if pace.is_due(-free // 1024) or full != self.disk_full:
                 began = time.monotonic()

@@ -8,14 +8,11 @@ import asyncio
 import errno
 import logging
 import os
-import shutil
 import time
 from collections import deque
 from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from signal import SIGKILL
 
 from msgspec.structs import replace
@@ -27,9 +24,9 @@ from condorpool.job import HoldCode
 from condorpool.startd import events
 from condorpool.startd.events import Event, Key, Stage, Verdict, Wanted
 from condorpool.startd.execution import Execution
+from condorpool.startd.folders import ExecuteFolder, fresh_folder
 from condorpool.startd.inputs import Inputs
 from condorpool.startd.launch import Defaults, plan_launch, runs_in_place
-from condorpool.startd.limits import DISK
 from condorpool.startd.links import Links
 from condorpool.startd.linux.isolation import Isolation
 from condorpool.startd.linux.processes import Processes
@@ -39,9 +36,9 @@ from condorpool.startd.sandbox import (
     Listing,
     Sandbox,
     disk_usage,
-    remove_tree,
     small_listing,
 )
+from condorpool.startd.state.limits import DISK
 from condorpool.startd.streaming import stream_output, streamed
 from condorpool.startd.transfer import BLOB_TIMEOUT, Transfers, in_thread
 from condorpool.startd.workspace import Workspace
@@ -77,9 +74,8 @@ class Runner:
         self._workspaces: dict[str, Workspace] = {}
         self._unstaged: deque[Execution] = deque()
         self._transfers = Transfers(links)
-        self._cleaner = ThreadPoolExecutor(2, "cleaner")
-        self.folder = self._fresh_folder(daemon.dir / "execute")
-        self.inputs = Inputs(self._fresh_folder(daemon.dir / "cache"), self._transfers)
+        self.folder = ExecuteFolder(daemon.dir / "execute")
+        self.inputs = Inputs(fresh_folder(daemon.dir / "cache"), self._transfers)
         self.configure()
 
     def configure(self) -> None:
@@ -161,16 +157,16 @@ class Runner:
         if execution.task:
             execution.task.cancel()
         if execution.sandbox:
-            self._discard(execution.sandbox.path)
+            self.folder.discard(execution.sandbox.path)
 
     def release(self, claim: str) -> None:
         if workspace := self._workspaces.pop(claim, None):
-            # Taking a mount namespace apart makes the kernel wait.
-            self._cleaner.submit(workspace.cell.close)
-            self._discard(workspace.folder)
+            self.folder.later(workspace.cell.close)  # it makes the kernel wait
+            self.folder.discard(workspace.folder)
 
-    def free_bytes(self) -> int:
-        return shutil.disk_usage(self.folder).free
+    def close(self) -> None:
+        self.inputs.close()
+        self.folder.close()
 
     # Before the job runs
 
@@ -197,12 +193,21 @@ class Runner:
     def _make_sandbox(self, execution: Execution) -> Sandbox:
         stage = execution.stage
         if stage.claim not in self._workspaces:
-            self._workspaces[stage.claim] = Workspace(self.folder, self._isolation, stage.slot)
+            self._workspaces[stage.claim] = Workspace(
+                self.folder.new_name(), self._isolation, stage.slot
+            )
         workspace = self._workspaces[stage.claim]
         sandbox = workspace.new_sandbox("dir_{}.{}_{}".format(*stage.key.attempt), stage.job)
         execution.sandbox, execution.cell = sandbox, workspace.cell
+        temporary = self.folder.shortened(sandbox.path)
         execution.plan = partial(
-            plan_launch, stage.job, stage.slot, sandbox.path, self._defaults, workspace.variables
+            plan_launch,
+            stage.job,
+            stage.slot,
+            sandbox.path,
+            temporary,
+            self._defaults,
+            workspace.variables,
         )
         return sandbox
 
@@ -303,7 +308,7 @@ class Runner:
         """Take the sandbox out of the next job's sight."""
         fault = outputs.fault(execution.status, HoldCode.TRANSFER_OUTPUT_ERROR)
         failure = fault.verdict if fault else None
-        if not execution.in_place and self.free_bytes() < NO_ROOM:
+        if not execution.in_place and self.folder.free_bytes() < NO_ROOM:
             reason = (
                 "The worker's disk was full when the job ended, so its outputs may be cut short"
             )
@@ -312,11 +317,11 @@ class Runner:
         assert sandbox
         if outputs.sources:
             with suppress(OSError):
-                sandbox.move(self._spare_name())
+                sandbox.move(self.folder.new_name())
         else:
             execution.sandbox = None
             if not (listing and self._workspaces[execution.stage.claim].recycle(sandbox, listing)):
-                self._discard(sandbox.path)
+                self.folder.discard(sandbox.path)
         files = list(outputs.files.values())
         self._feed(events.Collected(execution.stage.key, files, failure, disk))
 
@@ -340,25 +345,7 @@ class Runner:
             link.send(ended)
             return
 
-    # Housekeeping
-
     def _begin(self, execution: Execution, work: Coroutine[object, None, None]) -> None:
         if execution.task:
             execution.task.cancel()
         execution.task = self._daemon.spawn(work)
-
-    def _spare_name(self) -> str:
-        return f"{self.folder}/{os.urandom(8).hex()}"
-
-    def _discard(self, path: str) -> None:
-        with suppress(OSError):
-            os.rename(path, aside := self._spare_name())
-            path = aside
-        self._cleaner.submit(remove_tree, path)
-
-    def _fresh_folder(self, path: Path) -> str:
-        """An empty folder that cannot be listed. What a predecessor left there is removed."""
-        remove_tree(str(path))
-        path.mkdir(exist_ok=True)
-        path.chmod(0o300)
-        return str(path.resolve())

@@ -153,28 +153,5 @@ def disk_usage(folder: str) -> int:
     return blocks // 2
 
 
-def remove_tree(path: str) -> None:
-    """Remove all that can be, whatever its modes and however deep it is. Follows no symlink."""
-    if os.path.islink(path) or not os.path.isdir(path):
-        with suppress(OSError):
-            os.unlink(path)
-        return
-    folders = [path]
-    for folder in folders:
-        with suppress(OSError):
-            os.chmod(folder, stat.S_IRWXU)
-            for entry in list(os.scandir(folder)):
-                if entry.is_dir(follow_symlinks=False):
-                    # Folders are lifted to the top, so that no path grows too long to use.
-                    os.chmod(entry.path, stat.S_IRWXU)
-                    os.rename(entry.path, lifted := f"{path}/.{os.urandom(8).hex()}")
-                    folders.append(lifted)
-                else:
-                    os.unlink(entry.path)
-    for folder in reversed(folders):
-        with suppress(OSError):
-            os.rmdir(folder)
-
-
 def _signature(status: os.stat_result) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns

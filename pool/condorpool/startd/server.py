@@ -13,6 +13,7 @@ from condorpool.daemon.process import Daemon
 from condorpool.daemon.uplink import Uplink
 from condorpool.errors import Error
 from condorpool.startd import events
+from condorpool.startd.abandonment import wait_until_gone
 from condorpool.startd.events import Event, Instruction
 from condorpool.startd.host import detect_host, memory_limit
 from condorpool.startd.inspection import Inspector
@@ -24,9 +25,11 @@ from condorpool.startd.monitor import Monitor
 from condorpool.startd.runner import Runner
 from condorpool.startd.state import Identity, WorkerState
 from condorpool.startd.succession import succeed
+from condorpool.wire.address import Address
 from condorpool.wire.connection import Connection, Routes
 from condorpool.wire.messages.collector import ConnectBack, Drain, DrainState
 from condorpool.wire.messages.worker import Inspect
+from condorpool.wire.settings import CLUSTER
 
 TICK = 0.2
 OWN_MEMORY = 64 << 10
@@ -87,9 +90,12 @@ class Server:
         for schedd in daemon.network.schedds:
             self._links.tend(schedd)
         daemon.spawn(self._be_ready())
+        if daemon.arguments.network == CLUSTER:
+            daemon.spawn(self._leave_with_the_pool())
         await self._done.wait()
         self._links.close()
         await self._uplink.close()
+        self._runner.close()
 
     def feed(self, event: Event) -> None:
         """An event that an instruction causes waits until the other instructions are done."""
@@ -177,6 +183,13 @@ class Server:
             self.feed(events.Tick())
             if self._now() - self._surveyed > daemon.config.number("UPDATE_INTERVAL"):
                 self._survey()
+
+    async def _leave_with_the_pool(self) -> None:
+        await self._daemon.stopping.wait()
+        collector = Address.parse(self._daemon.network.collector)
+        await wait_until_gone(collector.host, self._links.are_all_down)
+        log.warning("the pool has been deleted: stopping without a drain")
+        self.feed(events.Shutdown(at_once=True))
 
     async def _be_ready(self) -> None:
         await self._uplink.joined.wait()

@@ -17,9 +17,8 @@ from condorpool.wire.messages.files import File
 
 
 class Workspace:
-    def __init__(self, execute: str, isolation: Isolation, slot: ClassAd) -> None:
-        # The name cannot be guessed, since Landlock alone does not keep a job from listing folders.
-        self.folder = f"{execute}/{os.urandom(8).hex()}"
+    def __init__(self, folder: str, isolation: Isolation, slot: ClassAd) -> None:
+        self.folder = folder
         os.mkdir(self.folder, 0o700)
         try:
             self.cell = isolation.cell(self.folder)

@@ -6,11 +6,10 @@ from signal import SIGTERM, Signals
 
 from condorpool.classad import Attrs, ClassAd
 from condorpool.job import HoldCode
-from condorpool.startd.claims import Claim
 from condorpool.startd.events import Collected, Key, Usage, Verdict, Wanted
+from condorpool.startd.state.machine import Claim
+from condorpool.startd.state.outbox import NEVER
 from condorpool.wire.messages.worker import JobEnded
-
-NEVER = float("inf")
 
 
 class Phase(IntEnum):
@@ -41,12 +40,31 @@ class Run:
     usage_due: float = 0.0
     verdict: Verdict | None = None
     wanted: Wanted = Wanted.OUTPUTS
+    """What goes back if there is a verdict."""
+    may_checkpoint: bool = True
     kill_at: float = NEVER
+    killed: bool = False
     stale: bool = False
     """Its schedd wants to hear no more of it."""
     exit_code: int | None = None
     signal: int | None = None
     result: JobEnded | None = None
+
+    def condemn(self, verdict: Verdict) -> None:
+        """It is being killed. An earlier verdict stands, and only a hold returns anything."""
+        self.verdict = self.verdict or verdict
+        held = self.verdict.outcome == "held" or self.wanted is Wanted.STREAMS
+        self.wanted = Wanted.STREAMS if held else Wanted.NOTHING
+        self.killed, self.may_checkpoint = True, False
+
+    def shown(self) -> Attrs:
+        """What its slot's ad says of it."""
+        return {
+            "Activity": "Vacating" if self.verdict else "Busy" if self.claim.open else "Retiring",
+            "JobId": f"{self.key.attempt.cluster}.{self.key.attempt.proc}",
+            "JobStart": int(self.started or self.accepted),
+            "MemoryUsage": mebibytes(self.usage.peak_memory),
+        }
 
     def kill_signal(self, why: str) -> int:
         """The job names it, with or without `SIG`, or gives its number."""

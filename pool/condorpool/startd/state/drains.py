@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from condorpool.classad import Attrs
-from condorpool.startd.attempt import NEVER
+from condorpool.startd.state.outbox import NEVER
 from condorpool.wire.messages.collector import Drain
 
 SHUTDOWN = "shutdown"

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from condorpool.classad import Expr
 from condorpool.config import Config
 from condorpool.job import HoldCode
-from condorpool.startd.attempt import Run, mebibytes
 from condorpool.startd.events import Usage, Verdict
+from condorpool.startd.state.run import Run, mebibytes
 
 
 class Resource(NamedTuple):

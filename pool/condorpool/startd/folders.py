@@ -1,0 +1,93 @@
+"""The folder that holds all sandboxes, and the removal of what jobs leave in it."""
+
+import hashlib
+import os
+import shutil
+import stat
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+LONGEST_TMPDIR = 75
+"""Under a longer one, the path of a Unix socket does not fit: Python's multiprocessing fails."""
+
+
+class ExecuteFolder:
+    def __init__(self, path: Path) -> None:
+        self._path = fresh_folder(path)
+        self._cleaners = ThreadPoolExecutor(2, "cleaner")
+        self._shortcut = ""
+
+    def new_name(self) -> str:
+        """It cannot be guessed, since Landlock alone does not keep a job from listing folders."""
+        return f"{self._path}/{os.urandom(6).hex()}"
+
+    def shortened(self, path: str) -> str:
+        """A path below this folder, through a symlink in /tmp if it is too long for `TMPDIR`."""
+        if len(path) <= LONGEST_TMPDIR:
+            return path
+        if not (self._shortcut and os.path.lexists(self._shortcut)):
+            self._shortcut = self._make_shortcut()
+        return (self._shortcut or self._path) + path.removeprefix(self._path)
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self._path).free
+
+    def discard(self, path: str) -> None:
+        """Take it out of every job's reach now, and remove it soon."""
+        with suppress(OSError):
+            os.rename(path, aside := self.new_name())
+            path = aside
+        self._cleaners.submit(remove_tree, path)
+
+    def later(self, chore: Callable[[], None]) -> None:
+        self._cleaners.submit(chore)
+
+    def close(self) -> None:
+        with suppress(OSError):
+            os.unlink(self._shortcut)
+        self._cleaners.shutdown()
+        remove_tree(self._path)
+
+    def _make_shortcut(self) -> str:
+        """Its name follows from the folder's, so that a successor takes it over."""
+        link = f"/tmp/condorpool-{hashlib.sha256(os.fsencode(self._path)).hexdigest()[:12]}"
+        try:
+            with suppress(FileNotFoundError):
+                os.unlink(link)
+            os.symlink(self._path, link)
+        except OSError:
+            return ""
+        return link
+
+
+def fresh_folder(path: Path) -> str:
+    """An empty folder that cannot be listed. What a predecessor left there is removed."""
+    remove_tree(str(path))
+    path.mkdir(exist_ok=True)
+    path.chmod(0o300)
+    return str(path.resolve())
+
+
+def remove_tree(path: str) -> None:
+    """Remove all that can be, whatever its modes and however deep it is. Follows no symlink."""
+    if os.path.islink(path) or not os.path.isdir(path):
+        with suppress(OSError):
+            os.unlink(path)
+        return
+    folders = [path]
+    for folder in folders:
+        with suppress(OSError):
+            os.chmod(folder, stat.S_IRWXU)
+            for entry in list(os.scandir(folder)):
+                if entry.is_dir(follow_symlinks=False):
+                    # Folders are lifted to the top, so that no path grows too long to use.
+                    os.chmod(entry.path, stat.S_IRWXU)
+                    os.rename(entry.path, lifted := f"{path}/.{os.urandom(8).hex()}")
+                    folders.append(lifted)
+                else:
+                    os.unlink(entry.path)
+    for folder in reversed(folders):
+        with suppress(OSError):
+            os.rmdir(folder)

@@ -1,0 +1,219 @@
+"""The attempts that a worker holds, from their start until their results are acknowledged.
+
+No process of an attempt is spawned or left running beyond its lease, and a result is repeated on
+each new link until its schedd has stored it.
+"""
+
+from signal import SIGKILL
+
+from condorpool.classad import ClassAd
+from condorpool.config import Config
+from condorpool.startd import events
+from condorpool.startd.events import Key, Progress, Usage, Verdict, Wanted
+from condorpool.startd.state.limits import DISK, MEMORY, Limit
+from condorpool.startd.state.machine import Machine
+from condorpool.startd.state.outbox import NEVER, Outbox
+from condorpool.startd.state.run import Phase, Run
+from condorpool.wire.messages import worker as wire
+
+MOMENT = 0.05
+"""After a job this short, the next on its claim is announced only if it lasts until a tick."""
+MAX_RENEW_INTERVAL = 10.0
+LAPSED = Verdict("evicted", "The job's lease ran out while its schedd could not be reached")
+STALE = Verdict("evicted", "The schedd has given up on this attempt")
+
+
+class Attempts:
+    def __init__(self, out: Outbox, machine: Machine, config: Config, memory_room: int) -> None:
+        self.runs: dict[Key, Run] = {}
+        self._out = out
+        self._machine = machine
+        self._memory_room = min(memory_room, 1024 * machine.ad.integer("TotalMemory"))
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        self._worklife = NEVER if (life := config.integer("CLAIM_WORKLIFE")) < 0 else life
+        self._usage_interval = config.number("STARTER_UPDATE_INTERVAL")
+        self._preempt = config.expr("PREEMPT")
+        self._memory = Limit(MEMORY, config, self._memory_room)
+        self._disk = Limit(DISK, config, self._machine.ad.integer("TotalDisk"))
+
+    def live(self) -> list[Run]:
+        """Those that have, or may yet have, processes."""
+        return [run for run in self.runs.values() if run.phase < Phase.COLLECTING]
+
+    def of(self, schedd: str) -> list[Run]:
+        return [run for run in self.runs.values() if run.key.schedd == schedd]
+
+    def start(self, schedd: str, start: wire.StartJob) -> None:
+        key, claim = Key(schedd, start.attempt), self._machine.claims.get(start.claim)
+        if key in self.runs:
+            return
+        if claim is None or claim.schedd != schedd or claim.running or not claim.open:
+            self._out.tell(schedd, wire.ClaimEnded(start.claim, "the claim has ended"))
+            self._refuse(key, "its claim had ended")
+            return
+        is_first = claim.cluster is None
+        if start.shared:
+            claim.cluster, claim.inputs = ClassAd(start.shared.ad), start.shared.inputs
+        job = ClassAd(start.ad, claim.cluster)
+        if not claim.ad.holds("Start", job):
+            self._machine.close(claim, "START is false")
+            self._refuse(key, "START is false")
+            return
+        run = self.runs[key] = Run(key, claim, job, start.lease, self._out.now)
+        claim.running = key
+        inputs = claim.inputs + start.inputs
+        self._out.put(events.Stage(key, claim.id, job, claim.ad, inputs, start.checkpoint))
+        if is_first:
+            self._machine.show(claim, run.shown())
+
+    def advance(self, run: Run, event: Progress) -> None:
+        match event:
+            case events.Staged() if run.phase is Phase.STAGING:
+                run.phase = Phase.READY
+                self._spawn(run)
+            case events.Spawned():
+                run.spawned = self._out.now
+                run.started = self._out.now if run.started is None else run.started
+                if not run.claim.brief:
+                    self._announce(run)
+            case events.Exited() if run.phase < Phase.COLLECTING:
+                self._exited(run, event)
+            case events.Collected() if run.phase is Phase.COLLECTING:
+                self._collected(run, event)
+            case events.Failed(_, verdict) if run.phase < Phase.COLLECTING:
+                run.verdict = run.verdict or verdict
+                self._collect(run, Wanted.NOTHING if run.started is None else Wanted.STREAMS)
+
+    def stop(self, run: Run, verdict: Verdict, why: str) -> None:
+        """Ask the job to end, and kill it if it has not after its vacate time."""
+        if run.verdict is None and run.phase < Phase.COLLECTING:
+            run.verdict, run.wanted = verdict, run.wanted_when_stopped(why)
+            run.may_checkpoint = why == "vacate"
+            run.kill_at = self._out.now + run.vacate_time()
+            self._out.put(events.Signal(run.key, run.kill_signal(why)))
+
+    def kill(self, run: Run, verdict: Verdict) -> None:
+        if run.phase < Phase.COLLECTING and not run.killed:
+            run.condemn(verdict)
+            self._out.put(events.Signal(run.key, SIGKILL))
+
+    def discard(self, run: Run) -> None:
+        """Its schedd wants to hear no more of it."""
+        run.stale = True
+        if run.phase is Phase.ENDED:
+            del self.runs[run.key]
+            self._out.put(events.Forget(run.key))
+        else:
+            self.kill(run, STALE)
+
+    def repeat(self, schedd: str) -> None:
+        """Tell a new link all that an earlier one may have lost."""
+        for run in self.of(schedd):
+            if not run.stale:
+                if not run.claim.open:
+                    self._out.tell(schedd, wire.ClaimEnded(run.claim.id, "the claim has ended"))
+                run.announced = False
+                self._announce(run)
+                if run.result:
+                    self._out.put(events.Report(run.key, run.result))
+
+    def confirm(self, schedd: str, sent: float) -> None:
+        """The schedd has answered what was sent at this time."""
+        peer = self._out.peers[schedd]
+        peer.confirmed = max(peer.confirmed, min(sent, peer.asked))
+        for run in self.of(schedd):
+            if run.phase is Phase.RUNNING and not run.killed:
+                self._out.put(events.Extend(run.key, self._deadline(run)))
+            elif run.phase is Phase.READY:
+                self._spawn(run)
+
+    def tick(self) -> None:
+        now = self._out.now
+        for run in self.live():
+            if now >= self._deadline(run) - min(1.0, run.lease / 10):
+                self.kill(run, LAPSED)
+            elif run.verdict and now >= run.kill_at:
+                self.kill(run, run.verdict)
+        for run in self.runs.values():
+            self._announce(run)
+            schedd = run.key.schedd
+            if now >= self._out.peers[schedd].asked + min(run.lease / 5, MAX_RENEW_INTERVAL):
+                self._out.renew(schedd)
+
+    def review(self) -> None:
+        """Apply the policies that depend on time, and bring the claimed slots' ads up to date."""
+        for run in self.live():
+            if verdict := run.overdue(self._out.now):
+                self.stop(run, verdict, "hold")
+            elif self._preempt and self._preempt.holds(run.claim.ad, run.job):
+                self._machine.close(run.claim, "PREEMPT is true")
+                self.stop(run, Verdict("evicted", "The worker's PREEMPT became true"), "vacate")
+        for claim in self._machine.claims.values():
+            self._machine.show(claim, self.runs[claim.running].shown() if claim.running else {})
+
+    def measured(self, usage: dict[Key, Usage], disk_full: bool) -> None:
+        now, runs = self._out.now, [run for run in self.live() if run.key in usage]
+        for run in runs:
+            run.usage = usage[run.key]
+            if run.announced and now >= run.usage_due:
+                # Reports come often while a job is young, when its figures change the most.
+                run.usage_due = now + min(self._usage_interval, now - run.accepted)
+                self._out.tell(run.key.schedd, wire.JobUsage(run.key.attempt, run.usage_attrs(now)))
+        runs = [run for run in runs if not run.killed]
+        for run, verdict in (*self._memory.offenders(runs), *self._disk.offenders(runs, disk_full)):
+            self.kill(run, verdict)
+
+    def _deadline(self, run: Run) -> float:
+        return self._out.peers[run.key.schedd].confirmed + run.lease
+
+    def _refuse(self, key: Key, why: str) -> None:
+        reason = f"The worker did not start the job: {why}"
+        self._out.tell(key.schedd, wire.JobEnded(key.attempt, "evicted", reason=reason))
+
+    def _spawn(self, run: Run) -> None:
+        if run.verdict:
+            return
+        if self._deadline(run) - self._out.now > run.lease / 2:
+            run.phase = Phase.RUNNING
+            self._out.put(events.Spawn(run.key, self._deadline(run)))
+        else:
+            self._out.renew(run.key.schedd)
+
+    def _announce(self, run: Run) -> None:
+        if not (run.announced or run.stale or run.result) and run.started is not None:
+            run.announced = True
+            self._out.tell(run.key.schedd, wire.JobStarted(run.key.attempt, run.started))
+
+    def _exited(self, run: Run, exited: events.Exited) -> None:
+        run.exit_code, run.signal, run.usage = exited.code, exited.signal, exited.usage or run.usage
+        if exited.lapsed:
+            run.condemn(LAPSED)
+        elif exited.signal == SIGKILL and not run.verdict:
+            # The kernel's out-of-memory killer may have been quicker than our measuring.
+            for _, verdict in self._memory.offenders([run]):
+                run.condemn(verdict)
+        if not (run.may_checkpoint and run.has_checkpointed()):
+            self._collect(run, run.wanted if run.verdict else run.wanted_at_exit())
+        elif run.verdict:
+            self._collect(run, Wanted.CHECKPOINT)
+        else:
+            run.phase, run.spawned = Phase.STAGING, NEVER
+            self._out.put(events.Checkpoint(run.key))
+
+    def _collect(self, run: Run, wanted: Wanted) -> None:
+        run.phase = Phase.COLLECTING
+        self._out.put(events.Collect(run.key, wanted))
+
+    def _collected(self, run: Run, collected: events.Collected) -> None:
+        claim, now = run.claim, self._out.now
+        linked = self._out.peers[run.key.schedd].welcomed
+        run.phase, run.result = Phase.ENDED, run.conclude(collected, now)
+        claim.running, claim.brief = None, now - (run.started or run.accepted) < MOMENT
+        if not (claim.open and linked) or now - claim.since >= self._worklife:
+            self._machine.close(claim, "CLAIM_WORKLIFE is over")
+        if run.stale:
+            self.discard(run)
+        elif linked:
+            self._out.put(events.Report(run.key, run.result))

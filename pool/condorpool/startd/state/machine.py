@@ -1,0 +1,192 @@
+"""A worker's slots, the claims on them, and their ads. No resource is ever granted twice."""
+
+from dataclasses import dataclass, field
+from itertools import count
+
+from condorpool.classad import Attrs, ClassAd
+from condorpool.config import Config
+from condorpool.job.resources import Share, provisioned, remainder, share_of
+from condorpool.job.slots import Host, hardware_ad, policy_ad, slot_layout
+from condorpool.startd.events import Advertise, Key, Release, Withdraw
+from condorpool.startd.state.outbox import Outbox
+from condorpool.wire.messages.files import File
+from condorpool.wire.messages.worker import ClaimEnded, ClaimGranted, RequestClaim
+
+_FROM_THE_JOB = {
+    "User": "RemoteUser",
+    "Owner": "RemoteOwner",
+    "AccountingGroup": "AccountingGroup",
+    "AcctGroup": "RemoteGroup",
+    "ConcurrencyLimits": "ConcurrencyLimits",
+}
+_IDLE: Attrs = {"Activity": "Idle", "JobId": None, "JobStart": None, "MemoryUsage": None}
+
+
+@dataclass(slots=True, eq=False)
+class Claim:
+    id: str
+    schedd: str
+    slot: "Slot"
+    number: int
+    share: Share
+    ad: ClassAd
+    """The claimed slot's."""
+    since: float
+    open: bool = True
+    """Whether it takes further jobs."""
+    running: Key | None = None
+    cluster: ClassAd | None = None
+    """With `inputs`, what the jobs on it have in common."""
+    inputs: list[File] = field(default_factory=list)
+    brief: bool = False
+    """Whether its last job ended within moments."""
+
+
+@dataclass(slots=True, eq=False)
+class Slot:
+    """A static or a partitionable slot."""
+
+    whole: ClassAd
+    free: ClassAd
+    claims: dict[int, Claim] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.whole.text("Name")
+
+    @property
+    def partitionable(self) -> bool:
+        return self.whole.holds("PartitionableSlot")
+
+
+class Machine:
+    def __init__(self, out: Outbox, config: Config, host: Host) -> None:
+        self.claims: dict[str, Claim] = {}
+        self.ad = ClassAd()
+        """What all slots share."""
+        self._out = out
+        self._host = host
+        self._hardware = hardware_ad(config, host)
+        self._edition = 0
+        self._status: Attrs = {}
+        self._since = self._entered()
+        self._slots = {
+            str(own["Name"]): Slot(ClassAd(own, self.ad), ClassAd(own, self.ad))
+            for own in slot_layout(config, host)
+        }
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        self._policy = policy_ad(config, self._host) | self._hardware
+        self._edition += 1
+        self._rebuild()
+
+    def report(self, status: Attrs) -> None:
+        """Set attributes that tell of the worker's condition."""
+        if changed := {name for name, value in status.items() if self._status.get(name) != value}:
+            self._status |= status
+            self._since = self._entered() if "Draining" in changed else self._since
+            self._rebuild()
+
+    def grant(self, schedd: str, request: RequestClaim, objection: str) -> None:
+        job = ClassAd(request.job)
+        if request.claim in self.claims:
+            return
+        if objection or (found := self._find(job, request.slot)) is None:
+            why = objection or "no free slot of this worker matches the job"
+            self._out.tell(schedd, ClaimEnded(request.claim, why))
+            return
+        claim, peer = self._carve(*found, schedd, request.claim, job), self._out.peers[schedd]
+        shared = None if peer.edition == self._edition else self.ad.own()
+        peer.edition = self._edition
+        self._out.tell(schedd, ClaimGranted(claim.id, claim.ad.own(), shared))
+        if claim.slot.partitionable:
+            self._recount(claim.slot)
+        self._advertise_claim(claim)
+
+    def close(self, claim: Claim, reason: str) -> None:
+        """Start nothing more on the claim, and give back its share if nothing runs on it."""
+        if claim.open:
+            claim.open = False
+            self._out.tell(claim.schedd, ClaimEnded(claim.id, reason))
+        if claim.running or self.claims.get(claim.id) is not claim:
+            return
+        slot = claim.slot
+        del self.claims[claim.id], slot.claims[claim.number]
+        if slot.partitionable:
+            self._out.put(Withdraw(claim.ad.text("Name")))
+            self._recount(slot)
+        else:
+            slot.free.update(self._entered())
+            self._advertise(slot)
+        self._out.put(Release(claim.id))
+
+    def show(self, claim: Claim, of_job: Attrs) -> None:
+        """Advertise what runs on the claim, if that has changed."""
+        shown = _IDLE | of_job
+        if any(claim.ad.get(name) != value for name, value in shown.items()):
+            if claim.ad["Activity"] != shown["Activity"]:
+                shown["EnteredCurrentActivity"] = int(self._out.now)
+            claim.ad.update(shown)
+            self._advertise_claim(claim)
+
+    def _find(self, job: ClassAd, name: str) -> tuple[Slot, Share] | None:
+        for slot in [self._slots[name]] if name in self._slots else self._slots.values():
+            if slot.claims and not slot.partitionable:
+                continue
+            wanted = "Requirements" not in job or job.holds("Requirements", slot.free)
+            willing = wanted and slot.free.holds("Requirements", job)
+            if willing and (share := share_of(job, slot.free)):
+                return slot, share
+        return None
+
+    def _carve(self, slot: Slot, share: Share, schedd: str, id: str, job: ClassAd) -> Claim:
+        number = next(number for number in count(1) if number not in slot.claims)
+        own = slot.whole.own()
+        if slot.partitionable:
+            own |= {name: None for name in own if name.startswith(("Assigned", "Available"))}
+            own |= provisioned(share) | {
+                "Name": slot.name.replace("@", f"_{number}@", 1),
+                "SlotType": "Dynamic",
+                "PartitionableSlot": False,
+                "DynamicSlot": True,
+            }
+        own |= {"MyType": "Machine", "State": "Claimed", "ClaimId": id, "RemoteScheddName": schedd}
+        own |= {ours: text for theirs, ours in _FROM_THE_JOB.items() if (text := job.text(theirs))}
+        ad = ClassAd(own | self._entered(), self.ad)
+        ad["SlotWeight"] = ad.number("SlotWeight", ad.integer("Cpus"))
+        ad["CurrentRank"] = ad.number("Rank", 0.0, job)
+        claim = Claim(id, schedd, slot, number, share, ad, self._out.now)
+        self.claims[id] = slot.claims[number] = claim
+        return claim
+
+    def _recount(self, slot: Slot) -> None:
+        left = remainder(slot.whole, (claim.share for claim in slot.claims.values()))
+        slot.free = ClassAd(slot.whole.own() | left, self.ad)
+        self._advertise(slot)
+
+    def _rebuild(self) -> None:
+        self.ad.clear()
+        self.ad.update(self._policy)
+        self.ad.update({name: value for name, value in self._status.items() if value is not None})
+        for slot in self._slots.values():
+            self._advertise(slot)
+
+    def _advertise(self, slot: Slot) -> None:
+        ad = self.ad.own() | self._since | slot.free.own()
+        if self._status.get("Draining"):
+            ad |= {"State": "Drained", "Activity": "Retiring" if slot.claims else "Idle"}
+        if slot.partitionable:
+            ad["NumDynamicSlots"] = len(slot.claims)
+        elif slot.claims:
+            ad |= slot.claims[1].ad.own()
+        self._out.put(Advertise(ad))
+
+    def _advertise_claim(self, claim: Claim) -> None:
+        if claim.slot.partitionable:
+            self._out.put(Advertise(claim.ad.own(), claim.slot.name))
+        else:
+            self._advertise(claim.slot)
+
+    def _entered(self) -> Attrs:
+        return dict.fromkeys(("EnteredCurrentState", "EnteredCurrentActivity"), int(self._out.now))

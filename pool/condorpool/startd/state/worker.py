@@ -1,0 +1,220 @@
+"""The worker as a whole: its links, its drains, its condition and its exit.
+
+While it is draining or unfit it grants no claim, and its claims take no further job.
+"""
+
+from dataclasses import dataclass, field
+
+from condorpool.classad import Attrs
+from condorpool.config import Config
+from condorpool.job.slots import Host
+from condorpool.startd import events
+from condorpool.startd.events import Event, Instruction, Key, Verdict
+from condorpool.startd.state.attempts import Attempts
+from condorpool.startd.state.drains import SHUTDOWN, Drains
+from condorpool.startd.state.machine import Machine
+from condorpool.startd.state.outbox import NEVER, Outbox
+from condorpool.wire.incarnation import incarnation
+from condorpool.wire.message import Message
+from condorpool.wire.messages import worker as wire
+from condorpool.wire.messages.collector import Drain, DrainState
+
+REVIEW_INTERVAL = 1.0
+LAST_VACATE_TIME = 15.0
+"""What a job gets after its kill signal when the worker is about to exit."""
+LAST_REPORT_TIME, HURRIED_REPORT_TIME = 10.0, 2.0
+"""How long it then waits for its results to be acknowledged."""
+DRAINED = Verdict("evicted", "The worker was drained")
+STOPPED = Verdict("evicted", "The worker was stopped")
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What a worker says in its hello."""
+
+    token: str
+    instance: str = ""
+    cleared: list[str] = field(default_factory=list)
+
+
+class WorkerState:
+    def __init__(
+        self, identity: Identity, config: Config, host: Host, now: float, memory_room: int = 1 << 62
+    ) -> None:
+        """`memory_room` is the KiB that jobs may use together, if less than is advertised."""
+        self._out = Outbox(now)
+        self.machine = Machine(self._out, config, host)
+        self._attempts = Attempts(self._out, self.machine, config, memory_room)
+        self.runs = self._attempts.runs
+        self._identity = identity
+        self._host = host
+        self._config = config
+        self._drains = Drains()
+        self._disk_full = False
+        self._review_at = now
+        self._kill_by = self._exit_by = NEVER
+        self._show_condition()
+
+    def handle(self, event: Event, now: float) -> list[Instruction]:
+        """`now` is in seconds, and never goes back."""
+        self._out.now = now
+        match event:
+            case events.Heard(schedd, message):
+                self._hear(schedd, message)
+            case events.Progress(key):
+                if run := self.runs.get(key):
+                    self._attempts.advance(run, event)
+            case events.Tick():
+                self._tick()
+            case events.Measured(usage):
+                self._attempts.measured(usage, self._disk_full)
+            case events.Linked(schedd):
+                self._linked(schedd)
+            case events.Unlinked(schedd):
+                self._unlinked(schedd)
+            case events.Surveyed(figures, disk_full):
+                self._disk_full = disk_full
+                self._show_condition(figures)
+            case events.Reconfigured(config):
+                self._reconfigure(config)
+            case Drain():
+                self._drains.ask(event, now)
+                self._review()
+            case events.Shutdown(at_once):
+                self._shut_down(at_once)
+        if self._is_empty() and self._drains:
+            self._drained()
+        return self._out.take()
+
+    def needs_link(self, schedd: str) -> bool:
+        """Whether to dial this schedd unasked: for its attempts, or with a predecessor's news."""
+        owed = self._identity.cleared and self._out.peers[schedd].confirmed == -NEVER
+        return bool(owed or self._attempts.of(schedd))
+
+    def drain_state(self) -> DrainState:
+        known_as = incarnation(self._identity.token)
+        return DrainState(bool(self._drains), self._drains.by, self._is_empty(), known_as)
+
+    def _is_empty(self) -> bool:
+        return not (self.runs or self.machine.claims)
+
+    def _hear(self, schedd: str, message: Message) -> None:
+        match message:
+            case wire.StartJob():
+                self._attempts.start(schedd, message)
+            case wire.ResultStored(attempt):
+                if run := self.runs.get(Key(schedd, attempt)):
+                    self._attempts.discard(run)
+            case wire.RequestClaim():
+                self.machine.grant(schedd, message, self._objection())
+            case wire.ReleaseClaim(id):
+                if (claim := self.machine.claims.get(id)) and claim.schedd == schedd:
+                    claim.open = False
+                    self.machine.close(claim, "")
+            case wire.StopJob():
+                self._stop(schedd, message)
+            case wire.Renewed(sent):
+                self._attempts.confirm(schedd, sent)
+            case wire.Welcome():
+                self._welcomed(schedd, message)
+
+    def _stop(self, schedd: str, stop: wire.StopJob) -> None:
+        if run := self.runs.get(Key(schedd, stop.attempt)):
+            verdict = Verdict("evicted", f"The schedd asked to {stop.why} the job")
+            if stop.fast:
+                self._attempts.kill(run, verdict)
+            else:
+                self._attempts.stop(run, verdict, stop.why)
+
+    def _linked(self, schedd: str) -> None:
+        self._unlinked(schedd)
+        self._out.peers[schedd].asked = self._out.now
+        me, held = self._identity, [run.key.attempt for run in self._attempts.of(schedd)]
+        hello = wire.WorkerHello(self._host.name, me.token, me.instance, held, me.cleared)
+        self._out.put(events.Send(schedd, hello))
+
+    def _welcomed(self, schedd: str, welcome: wire.Welcome) -> None:
+        for attempt in welcome.discard:
+            if run := self.runs.get(Key(schedd, attempt)):
+                self.machine.close(run.claim, "its job is stale")
+                self._attempts.discard(run)
+        peer = self._out.peers[schedd]
+        peer.welcomed = True
+        self._attempts.repeat(schedd)
+        self._attempts.confirm(schedd, peer.asked)
+
+    def _unlinked(self, schedd: str) -> None:
+        peer = self._out.peers[schedd]
+        peer.welcomed, peer.edition = False, 0
+        for claim in list(self.machine.claims.values()):
+            if claim.schedd == schedd and claim.running is None:
+                self.machine.close(claim, "its link was lost")
+
+    def _reconfigure(self, config: Config) -> None:
+        self._config = config
+        self.machine.configure(config)
+        self._attempts.configure(config)
+        self._show_condition()
+
+    def _tick(self) -> None:
+        self._attempts.tick()
+        if self._out.now >= self._review_at:
+            self._review()
+        if self._out.now >= self._exit_by and not self._attempts.live():
+            self._exit()
+
+    def _review(self) -> None:
+        now = self._out.now
+        self._review_at = now + REVIEW_INTERVAL
+        self._show_condition()
+        out_of_patience = now >= self._drains.vacate_at(self._config.number("DRAIN_TIMEOUT"))
+        for run in self._attempts.live():
+            if now >= self._kill_by:
+                self._attempts.kill(run, STOPPED)
+            elif out_of_patience and self._drains.fast:
+                self._attempts.kill(run, DRAINED)
+            elif out_of_patience:
+                self._attempts.stop(run, DRAINED, "vacate")
+        self._attempts.review()
+
+    def _problem(self) -> str:
+        isolation = self._host.facts.get("JobIsolation")
+        if isolation != "full" and self._config.boolean("REQUIRE_JOB_ISOLATION"):
+            return f"REQUIRE_JOB_ISOLATION is set, but the worker's isolation is {isolation!r}"
+        return "the worker's disk is full" if self._disk_full else ""
+
+    def _objection(self) -> str:
+        """Why the worker starts nothing now, if so."""
+        return "the worker is draining" if self._drains else self._problem()
+
+    def _show_condition(self, figures: Attrs | None = None) -> None:
+        if objection := self._objection():
+            for claim in list(self.machine.claims.values()):
+                self.machine.close(claim, objection)
+        condition = self._drains.attrs() | {
+            "Requirements": False if objection else None,
+            "WorkerProblem": self._problem() or None,
+            "NumClaims": len(self.machine.claims),
+            "NumJobs": len(self.runs),
+        }
+        self.machine.report(condition | (figures or {}))
+
+    def _shut_down(self, at_once: bool) -> None:
+        now, timeout = self._out.now, self._config.number("DRAIN_TIMEOUT")
+        self._drains.ask(Drain(self._host.name, SHUTDOWN, reason="the worker is stopping"), now)
+        kill_by = now if at_once else self._drains.vacate_at(timeout, SHUTDOWN) + LAST_VACATE_TIME
+        exit_by = kill_by + (HURRIED_REPORT_TIME if at_once else LAST_REPORT_TIME)
+        self._kill_by, self._exit_by = min(self._kill_by, kill_by), min(self._exit_by, exit_by)
+        self._review()
+
+    def _drained(self) -> None:
+        self._drains.complete()
+        self._show_condition()
+        if self._exit_by < NEVER:
+            self._exit()
+
+    def _exit(self) -> None:
+        self._exit_by = NEVER
+        for schedd in self._out.peers:
+            self._out.tell(schedd, wire.Goodbye())
+        self._out.put(events.Exit())

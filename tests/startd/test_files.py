@@ -1,0 +1,150 @@
+"""Files into a sandbox and out of it."""
+
+import functools
+import http.server
+import os
+import threading
+
+import pytest
+
+from condorpool.job import HoldCode
+from tests.harness import wait_for
+from tests.startd.support import SANDBOXED, client, lines, outcome, read, run, start
+
+pytestmark = pytest.mark.live
+OWN = {"job.sh", "job.out", "job.err", "job.log"}
+
+
+def returned(pool):
+    files = (path for path in pool.work.rglob("*") if not path.is_dir())
+    return {str(path.relative_to(pool.work)) for path in files} - OWN
+
+
+def test_new_and_changed_top_level_files_come_back(pool):
+    pool.write("in/same", "aaa")
+    pool.write("in/changed", "aaa")
+    pool.write("in/stdin", "fed")
+    run(
+        pool,
+        "printf bbb > changed; cat > new; chmod 750 new; mkdir d; touch d/deep; ln -s same alias",
+        SANDBOXED,
+        "transfer_input_files = in/same, in/changed\ninput = in/stdin",
+    )
+    assert returned(pool) == {"in/same", "in/changed", "in/stdin", "changed", "new", "alias"}
+    assert [read(pool, name) for name in ("changed", "new", "alias")] == ["bbb", "fed", "aaa"]
+    assert (pool.work / "new").stat().st_mode & 0o777 == 0o750
+
+
+@pytest.mark.parametrize(
+    ("preserve", "names"),
+    [("false", {"f", "whole/g", "h"}), ("true", {"a/f", "a/whole/g", "a/inside/h"})],
+)
+def test_listed_outputs_are_named_as_in_htcondor(pool, preserve, names):
+    run(
+        pool,
+        "mkdir -p a/whole a/inside; touch a/f a/whole/g a/inside/h unlisted",
+        SANDBOXED,
+        f"transfer_output_files = a/f, a/whole, a/inside/\npreserve_relative_paths = {preserve}",
+    )
+    assert returned(pool) == names
+
+
+def test_large_files_pass_whole_and_a_job_cannot_spoil_the_cache(pool):
+    content = os.urandom(3_000_001)
+    (pool.work / "big").write_bytes(content)
+    for name in ("first", "second"):
+        script = f"cp big {name}; echo spoilt > big"
+        run(pool, script, SANDBOXED, f"transfer_input_files = big\ntransfer_output_files = {name}")
+        assert (pool.work / name).read_bytes() == content
+
+
+def test_no_symlink_leads_outside(pool):
+    key = next(pool.layout.dir.glob("credentials/*/tls.key"))
+    script = f"ln -s {key} key; mkdir d; ln -s {key} d/key; ln -s {key.parent} d/keys; touch d/f"
+    run(pool, script + f"; rm _condor_stderr; ln -s {key} _condor_stderr", SANDBOXED)
+    run(pool, script, SANDBOXED, "transfer_output_files = d")
+    assert returned(pool) == {"d/f"}
+    assert read(pool, "job.err") == ""
+    ad = outcome(pool, start(pool, script, SANDBOXED, "transfer_output_files = d/keys/tls.key"))
+    assert "leads outside the job's sandbox" in ad["HoldReason"]
+
+
+def test_a_missing_output_is_explained_by_the_exit_and_stderr(pool):
+    script = "echo 'ImportError: no numpy' >&2; exit 3"
+    ad = outcome(pool, start(pool, script, SANDBOXED, "transfer_output_files = result.csv"))
+    assert (ad["HoldReasonCode"], ad["HoldReasonSubCode"]) == (HoldCode.TRANSFER_OUTPUT_ERROR, 2)
+    assert ad["HoldReason"] == (
+        'The job exited with code 3, and its stderr ends with "ImportError: no numpy". '
+        "Transfer output files failure: result.csv: No such file or directory"
+    )
+
+
+@pytest.fixture
+def web(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("web")
+    (folder / "data.txt").write_text("from afar\n")
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def do_GET(self):
+            if self.path != "/local":
+                return super().do_GET()
+            self.send_response(302)
+            self.send_header("Location", (folder / "data.txt").as_uri())
+            return self.end_headers()
+
+    handler = functools.partial(Handler, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_the_worker_fetches_urls(pool, web):
+    assert (
+        run(pool, "cat data.txt", SANDBOXED, f"transfer_input_files = {web}/data.txt")
+        == "from afar\n"
+    )
+    assert not returned(pool)
+    for path, cause in (("absent", "HTTP 404"), ("local", "HTTP 302")):
+        ad = outcome(pool, start(pool, "", SANDBOXED, f"transfer_input_files = {web}/{path}"))
+        assert ad["HoldReasonCode"] == HoldCode.TRANSFER_INPUT_ERROR
+        assert f"{web}/{path}: {cause}" in ad["HoldReason"]
+
+
+def test_streamed_output_arrives_while_the_job_runs(pool):
+    script = f"echo one; until [ -e {pool.work}/go ]; do sleep 0.05; done; echo two"
+    cluster = start(pool, script, SANDBOXED, "stream_output = true")
+    assert lines(pool, "job.out") == ["one"]
+    pool.write("go", "")
+    outcome(pool, cluster)
+    assert read(pool, "job.out") == "one\ntwo\n"
+
+
+def vacate_when_ready(pool, cluster):
+    wait_for((pool.work / "ready").exists)
+    with client(pool) as api:
+        api.vacate(cluster)
+    assert outcome(pool, cluster)["ExitCode"] == 0
+
+
+def test_a_checkpoint_is_resumed_here_and_after_a_vacation(pool):
+    script = f"""
+        mkdir -p state; step=$(( $(cat state/step || echo 0) + 1 )); echo $step | tee state/step
+        [ $step -lt 3 ] && exit 85
+        [ -e {pool.work}/ready ] && exit 0
+        touch {pool.work}/ready; exec sleep 300
+    """
+    commands = "checkpoint_exit_code = 85\ntransfer_checkpoint_files = state/step"
+    vacate_when_ready(pool, start(pool, script, SANDBOXED, commands))
+    assert read(pool, "job.out").split() == ["1", "2", "3"]
+
+
+def test_files_are_kept_at_an_eviction_if_the_job_asks(pool):
+    script = f"""
+        [ -e saved ] && exit 0
+        trap 'echo at the last moment > saved; exit 1' TERM
+        touch {pool.work}/ready; while :; do sleep 0.05; done
+    """
+    commands = "when_to_transfer_output = ON_EXIT_OR_EVICT"
+    vacate_when_ready(pool, start(pool, script, SANDBOXED, commands))
+    assert read(pool, "saved") == "at the last moment\n"
