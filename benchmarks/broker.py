@@ -2,12 +2,14 @@
 
 First all workers join at once and every core is claimed over a reverse connection, while 200
 handshakes stall and a tool asks for a summary again and again. Then one fixed rate of updates is
-offered to 1, 4 and 20 shards.
+offered to 1, 4 and 20 shards. Last, a shard and the whole collector are killed.
 """
 
 import argparse
 import asyncio
+import os
 import resource
+import signal
 import threading
 import time
 from statistics import mean
@@ -94,20 +96,40 @@ async def steady(workers: int, shards: int, rate: float) -> list[object]:
         return [shards, updates // DUTY_WINDOW, *duty]
 
 
+async def recovery(workers: int = 200) -> list[object]:
+    """From the start of the new process until every worker is listed again."""
+    async with collector(2) as rig:
+        start_loadgen(rig.pool, f"--workers={workers}")
+        await rig.until_count(workers)
+        os.kill(rig.shard_pid(0), signal.SIGKILL)
+        killed = time.monotonic()
+        await rig.until("ShardRestarts == 1", "Collector")
+        await rig.until_count(workers)
+        shard = time.monotonic() - killed
+        rig.pool.kill("collector")
+        await asyncio.sleep(3)  # until the workers' back-off is at its longest
+        started = time.monotonic()
+        rig.pool.start("collector", wait=False)
+        await rig.until_count(workers)
+        return [workers, shard, time.monotonic() - started]
+
+
 async def main(options: argparse.Namespace) -> None:
-    if options.part != "duty":
+    if options.part in (None, "storm"):
         header = ["shards", "workers", "join s", "claims", "claim s", "failed", "slowest summary s"]
         print_table(header, [await storm(options.workers, shards) for shards in options.shards])
-    if options.part != "storm":
+    if options.part in (None, "duty"):
         header = ["shards", "updates/s", "duty: busiest shard", "mean shard", "main"]
         print_table(
             header, [await steady(options.workers, n, options.rate) for n in options.shards]
         )
+    if options.part in (None, "recovery"):
+        print_table(["workers", "after a shard s", "after the collector s"], [await recovery()])
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=["storm", "duty"], help="by default, both")
+    parser.add_argument("part", nargs="?", choices=["storm", "duty", "recovery"], help="or all")
     parser.add_argument("--workers", type=int, default=2000)
     parser.add_argument("--shards", type=int, nargs="+", default=[1, 4, 20])
     parser.add_argument("--rate", type=float, default=20_000, help="updates a second, in all")

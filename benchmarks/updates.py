@@ -74,7 +74,7 @@ async def main(sizes: list[int], each: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sizes", nargs="*", type=int, default=[20_000, 200_000])
+    parser.add_argument("--sizes", nargs="+", type=int, default=[20_000, 200_000])
     parser.add_argument("--slots", type=int, default=100, help="of each worker")
     options = parser.parse_args()
     asyncio.run(main(options.sizes, options.slots))

@@ -127,6 +127,7 @@ async def test_f5_workers_join_at_once_and_are_all_claimed_while_handshakes_stal
     assert await rig.count('State == "Claimed"') == 4 * workers
     for index in (0, 1):
         share = sum(shard_of(name, 2) == index for name in names)
+        assert share > workers / 3
         done = f"Workers == {share} && CCBRequests == {share} && CCBRequestsFailed == 0"
         await rig.until(f"ShardIndex == {index} && {done}", "Collector")
 

@@ -59,7 +59,6 @@ class Link:
         except BaseException:
             self.connection.close()
             raise
-        self._keep_alive()
         pump = asyncio.create_task(self._pump())
         self.connection.on_close(lambda _: pump.cancel())
 
@@ -70,14 +69,11 @@ class Link:
     def reconfigure(self) -> None:
         self._due.set()
 
-    def _keep_alive(self) -> None:
-        self.connection.keep_alive(self._daemon.config.number("CCB_HEARTBEAT_INTERVAL"))
-
     def _on_terms(self, _: Connection, terms: Terms) -> None:
         self._seal = Seal(terms.channel, terms.key) if terms.channel else None
         if terms.settings:
             self._daemon.adopt(terms.settings)
-        self._keep_alive()
+        self.connection.keep_alive(self._daemon.config.number("CCB_HEARTBEAT_INTERVAL"))
         self.reconfigure()
 
     def _on_resend(self, _: Connection, resend: Resend) -> None:
