@@ -16,6 +16,7 @@ LONGEST_TMPDIR = 75
 class ExecuteFolder:
     def __init__(self, path: Path) -> None:
         self._path = fresh_folder(path)
+        self._volume = path.parent
         self._cleaners = ThreadPoolExecutor(2, "cleaner")
         self._shortcut = ""
 
@@ -32,7 +33,7 @@ class ExecuteFolder:
         return (self._shortcut or self._path) + path.removeprefix(self._path)
 
     def free_bytes(self) -> int:
-        return shutil.disk_usage(self._path).free
+        return shutil.disk_usage(self._volume).free
 
     def discard(self, path: str) -> None:
         """Take it out of every job's reach now, and remove it soon."""
