@@ -23,7 +23,6 @@ IDLE = 15.0
 """A pass comes this often even if nothing happens, since certificates wear out."""
 RELIST = 300.0
 """A watch that breaks can miss a deletion, so everything is listed again this often."""
-LAST_GRACE = 3
 
 log = logging.getLogger(__name__)
 
@@ -132,29 +131,13 @@ class PoolLoop:
             self._relist_at = time.monotonic() + RELIST
         self._mirror.catch_up()
         resource = self._mirror[Kind.POOL].get(self._name)
-        if dig(resource, "metadata", "deletionTimestamp"):
-            resource = None
-        await self._hurry_leftovers(dig(resource, "metadata", "uid"))
-        return resource
+        return None if dig(resource, "metadata", "deletionTimestamp") else resource
 
     async def _list(self, kind: Kind) -> None:
         by_name = {"fieldSelector": f"metadata.name={self._name}"}
         by_label = {"labelSelector": f"{names.POOL}={self._name}"}
         selector = by_name if kind is Kind.POOL else by_label
         self._mirror.load(kind, await self._controller.api.list(kind, self._namespace, **selector))
-
-    async def _hurry_leftovers(self, pool_uid: str | None) -> None:
-        """The workers of a deleted pool skip their drain: there is no schedd to take results."""
-        for name, body in self._mirror[Kind.POD].items():
-            metadata = body["metadata"]
-            left_over = metadata["labels"].get(names.POOL_UID, pool_uid) != pool_uid
-            if left_over and metadata.get("deletionGracePeriodSeconds", 0) > LAST_GRACE:
-                options = {
-                    "gracePeriodSeconds": LAST_GRACE,
-                    "preconditions": {"uid": metadata["uid"]},
-                }
-                with suppress(ApiError):
-                    await self._controller.api.delete(Kind.POD, self._namespace, name, options)
 
     async def _wait(self) -> bool:
         """Tell whether anything happened."""
@@ -164,7 +147,8 @@ class PoolLoop:
 
     async def _recover(self, error: Exception, backoff: Backoff) -> None:
         """One pool's failure is no other's, and is tried again."""
-        metrics.RECONCILE_ERRORS.inc()
-        details = None if isinstance(error, ApiError) else error
-        log.warning("%s/%s: %s", self._namespace, self._name, error, exc_info=details)
+        if not (isinstance(error, ApiError) and error.is_stale):
+            metrics.RECONCILE_ERRORS.inc()
+            details = None if isinstance(error, ApiError) else error
+            log.warning("%s/%s: %s", self._namespace, self._name, error, exc_info=details)
         await asyncio.sleep(backoff.next())

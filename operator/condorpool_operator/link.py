@@ -40,6 +40,8 @@ R = TypeVar("R")
 class Link:
     def __init__(self, on_view: Callable[[], object]) -> None:
         self.view = View()
+        self.has_looked = False
+        """Until then `view` is empty only because the daemons have not been asked."""
         self.held: Settings | None = None
         """The settings that the collector has in force."""
         self.session = 0
@@ -47,6 +49,7 @@ class Link:
         self.resources: Collection[str] | None = None
         """The names of the workers' resources, while the autoscaler needs those and the demand."""
         self._on_view = on_view
+        self._aimed = asyncio.Event()
         self._hosts: Mapping[str, str] = {}
         self._credential: Mapping[str, str] = {}
         self._tls: ssl.SSLContext | None = None
@@ -55,6 +58,7 @@ class Link:
     def aim(self, hosts: Mapping[str, str], credential: Mapping[str, str]) -> None:
         """`hosts` has the collector's and each schedd's address, or "" for one that is down."""
         self._hosts = hosts
+        self._aimed.set()
         for name, (host, connection) in list(self._connections.items()):
             if hosts.get(name) != host:
                 connection.close()
@@ -79,14 +83,15 @@ class Link:
 
     async def watch(self) -> None:
         try:
+            await self._aimed.wait()
             while True:
                 started = time.monotonic()
                 view = await self._read_collector()
                 # A large or struggling pool is asked less often.
                 pause = PERIOD + min(2 * (time.monotonic() - started), PERIOD)
                 view = await self._with_queues(view)
-                if view != View() or self.view != View():
-                    self.view = view
+                if not (self.has_looked and view == self.view == View()):
+                    self.view, self.has_looked = view, True
                     self._on_view()
                 await asyncio.sleep(pause)
         finally:

@@ -79,6 +79,7 @@ def test_a_fixed_group_takes_its_share_unless_it_is_stuck():
 def test_growth_goes_past_workers_that_take_nothing():
     assert needed([scaled(member(drained_by="admin"))], jobs(1)) == [2]
     assert needed([scaled(member(drained_by="admin"))]) == [0]
+    assert needed([scaled(member(busy=True, grace=3600))], jobs(1)) == [2]
     draining = member(busy=True, drained_by="operator", free={"Cpus": 3} | PLENTY)
     assert needed([scaled(draining)], jobs(1)) == [2]
 

@@ -36,16 +36,13 @@ class _Plan:
 
     def __init__(self, group: Group, offer: Offer, target: int) -> None:
         self.offer = offer
-        members = group.members.items()
-        busy = [each for _, each in members if each.busy and not each.pod.terminating]
+        members = group.members.values()
+        busy = [each for each in members if each.busy and not each.pod.terminating]
         self.needed = len(busy)
         self._rooms = [room for member in busy for room in self._rooms_of(member)]
-        # These hold a place in the StatefulSet and take no job, so growth has to go past them.
-        self._blocked = sum(
-            not each.busy and (each.cordoned or each.drained_by == ADMIN) for _, each in members
-        )
+        self._blocked = sum(map(_is_in_the_way, members))
         autoscale = group.spec and group.spec.autoscale
-        stuck = 0 if autoscale else sum(bool(each.pod.problem) for _, each in members)
+        stuck = 0 if autoscale else sum(bool(each.pod.problem) for each in members)
         self.present = target - stuck
         self.most = autoscale.max if autoscale else self.present
 
@@ -136,6 +133,13 @@ class Recent(NamedTuple):
 def paced(group: Group, needed: int, max_starting: int) -> int:
     """`needed`, less the workers that would make too many start at once."""
     return min(needed, sum(bool(each.worker) for each in group.members.values()) + max_starting)
+
+
+def _is_in_the_way(member: Member) -> bool:
+    """It holds a place in the StatefulSet and takes no job, so growth has to go past it."""
+    if member.pod.terminating:
+        return member.busy
+    return not member.busy and (member.cordoned or member.drained_by == ADMIN)
 
 
 def _amounts(slot: ClassAd, offered: ClassAd) -> dict[str, int]:

@@ -116,6 +116,10 @@ def _ready(facts: Facts) -> _Verdict:
     view = facts.view
     if not facts.settings:
         return _Verdict(False, "NotCreated", "the pool was not created: see its other conditions")
+    # The others' ads lie on the shards, so a silent shard is the first thing to name.
+    missing = [str(index) for index in range(facts.shards) if index not in view.shards]
+    if view.collector and missing:
+        return _Verdict(False, "ShardNotReady", f"no answer from shard {', '.join(missing)}")
     answering = {"collector": view.collector, "negotiator": view.daemons.get("negotiator")}
     answering |= {name: view.daemons.get(name) for name in view.queues}
     for name, pod in facts.central.items():
@@ -125,8 +129,6 @@ def _ready(facts: Facts) -> _Verdict:
             return _Verdict(False, reason, f"waiting for the pod of {name}: {cause}")
         if not answering.get(name):
             return _Verdict(False, reason, f"{name} does not answer")
-    if missing := [str(index) for index in range(facts.shards) if index not in view.shards]:
-        return _Verdict(False, "ShardNotReady", f"no answer from shard {', '.join(missing)}")
     wanted = [group for group in facts.groups if group.spec and group.replicas]
     if wanted and all(worker.ad.text("WorkerProblem") for worker in view.workers.values()):
         cause = next((f": {group.problem}" for group in wanted if group.problem), "")

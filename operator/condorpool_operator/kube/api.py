@@ -7,13 +7,14 @@ import aiohttp
 from kubernetes.aio.client import ApiClient
 
 from condorpool.errors import Error
-from condorpool_operator.kube.objects import Kind, Object
+from condorpool_operator.kube.objects import Kind, Object, as_yaml
 from condorpool_operator.metrics import API_REQUESTS
 from condorpool_operator.names import MANAGER
 
 TIMEOUT = 20.0
 
-APPLY = "application/apply-patch+yaml"
+# With a parameter, the client sends our text as it is, and does not encode it as JSON.
+APPLY = "application/apply-patch+yaml; charset=utf-8"
 MERGE = "application/merge-patch+json"
 JSON = "application/json"
 
@@ -58,7 +59,7 @@ class Api:
         metadata = manifest["metadata"]
         path = Kind.of(manifest).path(metadata["namespace"], metadata["name"]) + part
         query = {"fieldManager": MANAGER, "force": "true"} | ({"dryRun": "All"} if dry_run else {})
-        return await self._request("PATCH", path, manifest, APPLY, query)
+        return await self._request("PATCH", path, as_yaml(manifest), APPLY, query)
 
     async def patch(self, kind: Kind, namespace: str, name: str, changes: Object) -> Object:
         query = {"fieldManager": MANAGER}
@@ -71,7 +72,7 @@ class Api:
         self,
         method: str,
         path: str,
-        body: Object | None = None,
+        body: Object | str | None = None,
         content_type: str = JSON,
         query: Mapping[str, str] | None = None,
     ) -> Object:

@@ -1,5 +1,7 @@
 """Kubernetes objects: the kinds that the operator touches, and what it reads from them."""
 
+import json
+import re
 from base64 import b64decode
 from enum import Enum
 from typing import Any, NamedTuple, Self
@@ -48,6 +50,12 @@ def dig(tree: Object | None, *path: str, default: object = None) -> Any:
     for key in path:
         tree = tree.get(key) if tree else None
     return default if tree is None else tree
+
+
+def as_yaml(value: object) -> str:
+    """JSON is YAML, but for characters beyond ASCII, which only YAML's own escape keeps intact."""
+    text = json.dumps(value, ensure_ascii=False)
+    return re.sub("[^ -~]", lambda found: f"\\U{ord(found[0]):08x}", text)
 
 
 def name_of(body: Object) -> str:

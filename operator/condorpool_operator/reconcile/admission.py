@@ -10,7 +10,8 @@ from condorpool.spec import PoolSpec, SpecError, group_layers, parse_pool, pool_
 from condorpool_operator.decide.offers import Offer, imagined_offer
 from condorpool_operator.decide.settings import config_of
 from condorpool_operator.kube.api import ApiError
-from condorpool_operator.kube.objects import Kind, Object, dig
+from condorpool_operator.kube.objects import Kind, Object, dig, name_of
+from condorpool_operator.kube.ownership import is_ours
 from condorpool_operator.reconcile.context import Context
 from condorpool_operator.render import children
 from condorpool_operator.render.workloads import CENTRAL, Workloads
@@ -75,11 +76,14 @@ class Admission:
 
     async def _try_out(self, candidate: Accepted) -> None:
         """Only the API server knows whether it takes a `podTemplate`, so it is asked first."""
+        context = self._context
         before = self._manifests(self.accepted) if self.accepted else {}
         for field, manifest in self._manifests(candidate).items():
-            if manifest != before.get(field):
+            live = context.mirror[Kind.of(manifest)].get(name_of(manifest))
+            # What an earlier pool of this name left is about to go, and is no reason to refuse.
+            if manifest != before.get(field) and (not live or is_ours(live, context.owner)):
                 try:
-                    await self._context.api.apply(manifest, dry_run=True)
+                    await context.api.apply(manifest, dry_run=True)
                 except ApiError as error:
                     if error.is_invalid:
                         raise SpecError(f"{field}: {error}") from None

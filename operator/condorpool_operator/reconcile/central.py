@@ -20,14 +20,15 @@ def central_pods(context: Context, schedds: int) -> dict[str, Pod | None]:
 
 def count_schedds(context: Context, spec: PoolSpec, settings: Settings | None) -> int:
     listed = len(settings.networks[CLUSTER].schedds) if settings else 0
+    running = max(listed, context.replicas("schedd"))
     claims = context.mirror[Kind.CLAIM]
     unused = [
         name
-        for name in schedd_names(listed)
+        for name in schedd_names(running)
         if dig(claims.get(f"state-{context.owner.child(name)}"), "status", "phase")
         in (None, "Pending")
     ]
-    return central.schedds_to_run(spec.schedd.replicas, listed, settings, context.view, unused)
+    return central.schedds_to_run(spec.schedd.replicas, running, settings, context.view, unused)
 
 
 async def open_ports(

@@ -49,6 +49,7 @@ class Reconciler:
     async def reconcile(self, resource: Object) -> None:
         context = self._context
         context.look()
+        unseen = not context.link.has_looked
         context.writer.problems.clear()
         paused = dig(resource, "spec", "paused", default=False)
         await self._admission.review(resource)
@@ -61,8 +62,10 @@ class Reconciler:
         except Error as error:
             context.writer.problems.append(str(error))
         finally:
-            self._aim_link()
-        await self._report(resource, paused)
+            aimed = self._aim_link()
+        # Else every pool would stop being Ready for a moment when the operator restarts.
+        if not (unseen and aimed):
+            await self._report(resource, paused)
 
     async def _converge(self, accepted: Accepted) -> None:
         context, spec, writer = self._context, accepted.spec, self._context.writer
@@ -139,13 +142,16 @@ class Reconciler:
         with suppress(WireError):
             await self._adverts.publish([*ads, operator_ad(accepted.spec.tuning, tuning)])
 
-    def _aim_link(self) -> None:
+    def _aim_link(self) -> bool:
+        """Tell whether there is a credential to reach the pool with."""
         context, ring = self._context, self._keys.ring
-        if ring and "admin" in ring.credentials:
-            pods = central.central_pods(context, self._schedds())
-            del pods["negotiator"]
-            hosts = {name: pod.ip if pod and pod.running else "" for name, pod in pods.items()}
-            context.link.aim(hosts, ring.files("admin"))
+        if not (ring and "admin" in ring.credentials):
+            return False
+        pods = central.central_pods(context, self._schedds())
+        del pods["negotiator"]
+        hosts = {name: pod.ip if pod and pod.running else "" for name, pod in pods.items()}
+        context.link.aim(hosts, ring.files("admin"))
+        return True
 
     async def _report(self, resource: Object, paused: bool) -> None:
         context, accepted = self._context, self._admission.accepted

@@ -3,28 +3,20 @@
 So users' text stays text, whatever it holds.
 """
 
-import json
-import re
 from functools import lru_cache
 
 import jinja2
 import yaml
 
 from condorpool_operator import names
-from condorpool_operator.kube.objects import Object
+from condorpool_operator.kube.objects import Object, as_yaml
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
-def _as_yaml(value: object) -> str:
-    # JSON is YAML, but for characters beyond ASCII, which only YAML's own escape keeps intact.
-    text = json.dumps(value, ensure_ascii=False)
-    return re.sub("[^ -~]", lambda found: f"\\U{ord(found[0]):08x}", text)
-
-
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
-    finalize=_as_yaml,
+    finalize=as_yaml,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,

@@ -116,6 +116,7 @@ class Workloads:
     ) -> Object:
         owner, spec, options = self._owner, self._spec, self._options
         secrets = [*(each.name for each in spec.image_pull_secrets), *options.pull_secrets]
+        # A daemon serves the pool that it started in, so one that was adopted has to be replaced.
         ours = {**selector, names.POOL_UID: owner.uid}
         pod = render(
             "pod",
