@@ -5,7 +5,7 @@ from condorpool.cli.options import Arguments, Option, UsageError
 from condorpool.client.pool import Pool, connect
 
 NAME = Option("n|ame", "SCHEDD", "Ask this schedd, and not your own")
-CONSTRAINT = Option("con|straint", "EXPRESSION", "Only those for which this is true")
+CONSTRAINT = Option("c|onstraint", "EXPRESSION", "Only those for which this is true")
 
 
 def chosen_pool(arguments: Arguments) -> Pool:

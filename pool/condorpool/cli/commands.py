@@ -35,6 +35,7 @@ OTHERS = {
     "worker": "Join a pool from outside its cluster",
     "join_file": "Write out the file with which a site's workers join",
     "env": "Put the tools on PATH under HTCondor's names",
+    "completion": "Have bash or zsh complete commands and flags",
 }
 
 COMMANDS = TOOLS | OTHERS

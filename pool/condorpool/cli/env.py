@@ -46,7 +46,7 @@ def main(argv: list[str]) -> int:
 
 def _selecting(folder: str = "") -> dict[str, str]:
     if folder:
-        inner = os.path.join(folder, "profile")
+        inner = os.path.join(folder, "client")  # a local pool's own profile
         found = profile.find_profile(inner if os.path.isdir(inner) else folder)
         return {profile.VARIABLE: found.pin(), selection.VARIABLE: ""}
     if selected := os.environ.get(selection.VARIABLE):

@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Iterator
-from itertools import islice, takewhile
+from functools import partial
+from itertools import takewhile
 
 from condorpool.classad import ClassAd, Expr, unparse
 from condorpool.cli.choosing import (
@@ -15,11 +16,12 @@ from condorpool.cli.choosing import (
 )
 from condorpool.cli.display import custom
 from condorpool.cli.display.columns import attributes_of, laid_out
+from condorpool.cli.display.fields import reads
 from condorpool.cli.display.jobs import HISTORY
 from condorpool.cli.display.table import WIDE, line_width
 from condorpool.cli.options import Arguments, Command, Option
 from condorpool.client.pool import Pool
-from condorpool.client.selection import parse_job_id, select
+from condorpool.client.selection import parse_job_id
 from condorpool.wire.messages.queue import WHOLE_CLUSTER
 
 COMMAND = Command(
@@ -58,32 +60,26 @@ def main(argv: list[str]) -> int:
 
 
 def _records(pool: Pool, arguments: Arguments, attributes: list[str] | None) -> Iterator[ClassAd]:
-    selection = select(arguments.words, constraint_of(arguments))
-    limit, forwards = limit_of(arguments), arguments.has("forwards")
-    if last := _first_left_out(pool, arguments):
-        # The job that ends the listing need not be selected, so it has to be asked for as well.
-        wanted = " && ".join(filter(None, (_named(arguments.words), selection.constraint)))
-        selection = select([], f"({last.text}) || ({wanted or 'true'})")
-        attributes = attributes and [*attributes, "ClusterId", "ProcId"]
-    ads = pool.history(selection, attributes=attributes, limit=limit, forwards=forwards)
-    return takewhile(lambda ad: not last.holds(ad), ads) if last else ads
+    ask = partial(pool.history, limit=limit_of(arguments), forwards=arguments.has("forwards"))
+    if not (stop := _stop(arguments)):
+        return ask(*arguments.words, constraint=constraint_of(arguments), attributes=attributes)
+    # The job that ends the listing need not be among those selected, so it is asked for as well.
+    wanted = constraint_of(arguments, _named(arguments.words)) or "true"
+    ads = ask(
+        constraint=f"{stop.text} || {wanted}", attributes=attributes and [*attributes, *reads(stop)]
+    )
+    return takewhile(lambda ad: not stop.holds(ad), ads)
 
 
-def _first_left_out(pool: Pool, arguments: Arguments) -> Expr | None:
-    """What is true of the job at which the listing is to stop, if there is one."""
-    stops = [_stop(text) for text in arguments.values("since")]
+def _stop(arguments: Arguments) -> Expr | None:
+    """What is true of the job before which the listing ends."""
+    stops = [
+        _named([text]) if text.replace(".", "").isdecimal() else expression(text).text
+        for text in arguments.values("since")
+    ]
     for text in arguments.values("completedsince"):
         stops.append(f"CompletionDate > 0 && CompletionDate <= ({expression(text).text})")
-    ids, forwards = ("ClusterId", "ProcId"), arguments.has("forwards")
-    constraint = " || ".join(f"({stop})" for stop in stops)
-    found = pool.history(constraint=constraint, attributes=ids, limit=1, forwards=forwards)
-    for job in islice(found, 1 if stops else 0):
-        return Expr(" && ".join(f"{name} == {job.integer(name)}" for name in ids))
-    return None
-
-
-def _stop(text: str) -> str:
-    return _named([text]) if text.replace(".", "").isdecimal() else expression(text).text
+    return Expr(" || ".join(f"({stop}\n)" for stop in stops)) if stops else None
 
 
 def _named(words: list[str]) -> str:
@@ -96,4 +92,4 @@ def _named(words: list[str]) -> str:
             clauses.append(f"ClusterId == {cluster}{single}")
         else:
             clauses.append(f"Owner == {unparse(word)}")
-    return f"({' || '.join(clauses)})" if clauses else ""
+    return " || ".join(clauses)

@@ -1,5 +1,7 @@
 """The entry points: `condorpool COMMAND` and `kubectl condor COMMAND`."""
 
+import gc
+import io
 import os
 import signal
 import sys
@@ -7,17 +9,28 @@ from importlib import import_module
 from typing import NoReturn
 
 from condorpool.cli.commands import COMMANDS
+from condorpool.cli.options import did_you_mean
 from condorpool.errors import Error
 
 _KUBECTL = "kubectl condor"
 
 
 def main() -> NoReturn:
-    sys.exit(run("condorpool", sys.argv[1:]))
+    _run_process("condorpool")
 
 
 def kubectl_main() -> NoReturn:
-    sys.exit(run(_KUBECTL, sys.argv[1:]))
+    _run_process(_KUBECTL)
+
+
+def _run_process(program: str) -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # ads are UTF-8, whatever the locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    # Most commands end within a tenth of a second, and looking for garbage would only delay them.
+    gc.set_threshold(50_000)
+    status = run(program, sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
 
 
 def run(program: str, argv: list[str]) -> int:
@@ -43,6 +56,8 @@ def _dispatch(program: str, argv: list[str]) -> int:
 
         argv, epilogue = selection.select(argv), f"\n\n{selection.USAGE}"
     word = argv[0].lstrip("-") if argv else "help"
+    if word == "help" and argv[1:]:
+        return _dispatch(program, [argv[1], "-help"])
     if word in ("h", "help"):
         print(f"Usage: {program} COMMAND [ARGUMENT...]\n")
         print(*(f"  {name:<15}{summary}" for name, summary in COMMANDS.items()), sep="\n")
@@ -50,6 +65,7 @@ def _dispatch(program: str, argv: list[str]) -> int:
         return 0
     name = word.replace("-", "_").removeprefix("condor_")
     if name not in COMMANDS:
-        raise Error(f"there is no command {argv[0]!r}; `{program} -help` lists them")
+        hint = did_you_mean(name, COMMANDS) or f"`{program} -help` lists them"
+        raise Error(f"there is no command {argv[0]!r}; {hint}")
     status: int = import_module(f"condorpool.cli.{name}").main(argv[1:])
     return status

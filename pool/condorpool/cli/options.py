@@ -4,9 +4,12 @@ A flag has one dash or two, may be shortened (`-const`), and may carry a qualifi
 """
 
 import sys
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from condorpool.errors import Error
+
+_HELP_MARGIN, _HELP_WIDTH = 28, 100
 
 
 class UsageError(Error):
@@ -23,6 +26,19 @@ class Option(NamedTuple):
     @property
     def name(self) -> str:
         return self.spelling.split()[0].replace("|", "")
+
+    @property
+    def flags(self) -> list[str]:
+        """Its name and aliases, in full."""
+        return [f"-{form.replace('|', '')}" for form in self.spelling.split()]
+
+    def explained(self) -> str:
+        from textwrap import fill
+
+        head, margin = f"  {', '.join(self.flags)} {self.takes}  ", " " * _HELP_MARGIN
+        text = fill(self.help, _HELP_WIDTH, initial_indent=margin, subsequent_indent=margin)
+        fits = len(head) <= _HELP_MARGIN
+        return head + text[len(head) :] if fits else f"{head.rstrip()}\n{text}"
 
     def answers_to(self, word: str) -> bool:
         return any(
@@ -93,13 +109,10 @@ class Command(NamedTuple):
         return found
 
     def help(self) -> str:
-        flags = [f"-{option.name} {option.takes}" for option in self.options]
-        width = min(28, max(map(len, flags), default=0))
-        rows = zip(flags, self.options, strict=True)
         parts = [
             f"Usage: {self.usage}",
             self.summary,
-            "\n".join(f"  {flag:<{width}}  {option.help}" for flag, option in rows),
+            "\n".join(option.explained() for option in self.options),
             "\n  ".join(("Examples:", *self.examples)) if self.examples else "",
         ]
         return "\n\n".join(filter(None, parts))
@@ -108,6 +121,8 @@ class Command(NamedTuple):
         head, equals, attached = word.lstrip("-").partition("=")
         name, _, qualifier = head.partition(":")
         option = self._find(name)
+        if equals and not option.takes:
+            raise UsageError(f"-{option.name} takes no value")
         if equals:
             rest.append(attached)
         values = []
@@ -131,11 +146,16 @@ class Command(NamedTuple):
         if name and "help".startswith(name):
             print(self.help())
             sys.exit(0)
-        from difflib import get_close_matches
+        hint = did_you_mean(f"-{name}", (flag for option in self.options for flag in option.flags))
+        raise UsageError(f"there is no option -{name}; {hint or '-help lists them'}")
 
-        close = get_close_matches(name, [option.name for option in self.options], n=1)
-        hint = f"did you mean -{close[0]}?" if close else "-help lists them"
-        raise UsageError(f"there is no option -{name}; {hint}")
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """The question, or nothing if no known word is near."""
+    from difflib import get_close_matches
+
+    close = get_close_matches(word, list(known), n=1, cutoff=0.7)
+    return f"did you mean {close[0]}?" if close else ""
 
 
 def _is_flag(word: str) -> bool:

@@ -27,7 +27,7 @@ from condorpool.wire.messages.queue import WHOLE_CLUSTER, CountJobs, Selection
 
 COMMAND = Command(
     "condor_q [options] [CLUSTER | CLUSTER.PROCESS | OWNER]...",
-    "Show jobs in the queue: by default your own, with a line for each batch.",
+    "Show jobs in the queue: your own (for an admin, all), with a line for each batch.",
     (
         Option("all|users", "", "Everyone's jobs"),
         Option("sub|mitter", "OWNER", "This user's jobs, in every schedd"),
@@ -44,7 +44,7 @@ COMMAND = Command(
         Option("t|otals", "", "Only the totals"),
         Option("cp|utime", "", "CPU time in place of run time"),
         Option("cu|rrentrun", "", "The run time of the current attempt alone"),
-        Option("bet|ter-analyze an|alyze an|alyse better-analyse", "", "Say why jobs do not run"),
+        Option("bet|ter-analyze an|alyze", "", "Say why jobs do not run"),
         Option("st|ream-results", "", "Accepted: results are always streamed"),
         WIDE,
         *custom.OPTIONS,
@@ -133,7 +133,7 @@ def _show_queue(pool: Pool, selection: Selection, arguments: Arguments) -> None:
         print()
     print(jobs.total_line("query", counts))
     if selection.mine:
-        own = count_jobs(pool.summaries(pool.user)) if selection.constraint else counts
+        own = count_jobs(pool.summaries(Selection(owners=[pool.user])))
         print(jobs.total_line(pool.user, own))
     print(jobs.total_line("all users", everyone), end="\n\n")
 

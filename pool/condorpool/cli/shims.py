@@ -7,12 +7,17 @@ from pathlib import Path
 from condorpool.cli.commands import PROGRAMS
 from condorpool.durable import replace_file
 
+# -P: a scientist's own `random.py` in the submit folder must not be imported.
+CONDORPOOL = shlex.join([sys.executable, "-Pc", "from condorpool.cli.main import main; main()"])
+"""This installation's `condorpool`, for a shell, whatever its PATH."""
+
+# kubectl looks for a program of this name to complete a plugin's arguments.
+_OTHERS = {"condorpool": "", "kubectl_complete-condor": "completion -offer --"}
+
 
 def write_shims(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    # -P: a scientist's own `random.py` in the submit folder must not be imported.
-    python = shlex.join([sys.executable, "-Pc", "from condorpool.cli.main import main; main()"])
-    for program, command in (PROGRAMS | {"condorpool": ""}).items():
-        script, path = f'#!/bin/sh\nexec {python} {command} "$@"\n'.encode(), folder / program
+    for program, command in (PROGRAMS | _OTHERS).items():
+        script, path = f'#!/bin/sh\nexec {CONDORPOOL} {command} "$@"\n'.encode(), folder / program
         if not path.exists() or path.read_bytes() != script:
             replace_file(path, script, 0o755)

@@ -5,20 +5,20 @@ If a shard is silent, what the others have is shown, and then an error says that
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from condorpool.classad import ClassAd, Value, unparse
 from condorpool.cli.choosing import CONSTRAINT, constraint_of, expression, limit_of
 from condorpool.cli.display import custom, slots
 from condorpool.cli.display.columns import Layout, attributes_of, laid_out
-from condorpool.cli.display.fields import field
-from condorpool.cli.display.table import WIDE, line_width, printable
+from condorpool.cli.display.fields import reads
+from condorpool.cli.display.table import WIDE, line_width
 from condorpool.cli.options import Arguments, Command, Option
 from condorpool.client.links import COLLECTOR
 from condorpool.client.pool import PartialAnswer, Pool, connect
 from condorpool.errors import Error
+from condorpool.text import printable
 from condorpool.wire.messages.collector import Summarize
 
 COMMAND = Command(
@@ -34,7 +34,7 @@ COMMAND = Command(
         Option("stat|e", "", "Slots' states, and for how long"),
         Option("star|td sl|ots", "", "Slots, which is the default"),
         Option("sc|hedd", "", "Schedds"),
-        Option("subm|itters", "", "Users with jobs in a queue"),
+        Option("sub|mitters", "", "Users with jobs in a queue"),
         Option("col|lector", "", "The collector and its shards, with their duty cycles"),
         Option("neg|otiator", "", "The negotiator"),
         Option("any", "", "Ads of every type"),
@@ -156,9 +156,9 @@ def _fetch(
     pool: Pool, view: _View, attributes: list[str] | None, arguments: Arguments
 ) -> tuple[list[ClassAd], Error | None]:
     """The ads in order, and what is to be said once they have been shown."""
-    keys = [*arguments.values("sort"), "MyType", "Machine", "Name"]
+    keys = list(map(expression, [*arguments.values("sort"), "MyType", "Machine", "Name"]))
     if attributes is not None:
-        attributes = [*attributes, *(name for key in keys for name in field(key).reads)]
+        attributes = [*attributes, *(name for key in keys for name in reads(key))]
     ads: list[ClassAd] = []
     failure: Error | None = None
     try:
@@ -168,14 +168,8 @@ def _fetch(
         failure = error
     if arguments.words and not (ads or failure or arguments.has(CONSTRAINT.name)):
         failure = Error(f"the collector has no such ad of {', '.join(arguments.words)}")
-    ads.sort(key=partial(_sort_key, [expression(key).evaluate for key in keys]))
+    ads.sort(key=lambda ad: [_rank(key.evaluate(ad)) for key in keys])
     return ads[: limit_of(arguments)], failure
-
-
-def _sort_key(
-    keys: Iterable[Callable[[ClassAd], Value]], ad: ClassAd
-) -> list[tuple[int, float, str]]:
-    return [_rank(key(ad)) for key in keys]
 
 
 def _rank(value: Value) -> tuple[int, float, str]:

@@ -8,10 +8,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from condorpool.classad import ClassAd
-from condorpool.job import Status
+from condorpool.job import SCHEDULER_UNIVERSE, Status
 from condorpool.wire.messages.queue import ClusterSummary
 
-_SCHEDULER_UNIVERSE = 7
 _UNFINISHED = (Status.IDLE, Status.RUNNING, Status.HELD)
 
 
@@ -94,4 +93,4 @@ def count_jobs(clusters: Iterable[ClusterSummary]) -> Counter[int]:
 
 
 def is_dag(cluster: ClusterSummary) -> bool:
-    return cluster.ad.get("JobUniverse") == _SCHEDULER_UNIVERSE
+    return cluster.ad.get("JobUniverse") == SCHEDULER_UNIVERSE

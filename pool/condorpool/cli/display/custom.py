@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from condorpool.classad import ClassAd
 from condorpool.cli.display.fields import JOB_ID, Field, field, formatted
-from condorpool.cli.display.table import Heading, printable, table
+from condorpool.cli.display.table import Heading, table
 from condorpool.cli.options import Arguments, Given, Option, UsageError
+from condorpool.text import printable
 
 if TYPE_CHECKING:
     from condorpool.classad.formats import Form

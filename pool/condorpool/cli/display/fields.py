@@ -41,7 +41,7 @@ def field(text: str, conversion: str = "v") -> Field:
             return unparse(ad.get(text) if text.isidentifier() else expr, old=True)
         return _converted(expr.evaluate(ad), conversion)
 
-    return Field(text, _reads(expr), show)
+    return Field(text, reads(expr), show)
 
 
 def formatted(template: str, text: str) -> Field:
@@ -62,10 +62,11 @@ def formatted(template: str, text: str) -> Field:
             return before + _number(value, size, letter) + after
         return ""
 
-    return Field(text, _reads(expr), show)
+    return Field(text, reads(expr), show)
 
 
-def _reads(expr: Expr) -> frozenset[str]:
+def reads(expr: Expr) -> frozenset[str]:
+    """The attributes to fetch, in order to evaluate this."""
     references = expr.references()
     return references.my | references.bare
 

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from condorpool.classad import ClassAd
 from condorpool.cli.display.columns import Cell, Column, Layout, as_duration, date, number, text
 from condorpool.cli.display.fields import job_id
-from condorpool.job import Status
+from condorpool.job import SCHEDULER_UNIVERSE, Status
 
-SCHEDULER_UNIVERSE = 7
 _LETTERS = dict(zip(map(int, Status), "IRXCH", strict=True))
 
 

@@ -10,6 +10,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from condorpool.cli.options import Arguments, Option, UsageError
+from condorpool.text import printable
 
 SAMPLE = 2000
 """Columns widen to fit this many rows. A later row that is wider still pushes its neighbours."""
@@ -43,9 +44,3 @@ def line_width(arguments: Arguments) -> int | None:
             raise UsageError(f"-wide:N needs a whole number, not {flag.qualifier!r}")
         return int(flag.qualifier or 0) or None
     return (os.get_terminal_size().columns or None) if sys.stdout.isatty() else None
-
-
-def printable(text: str) -> str:
-    if text.isprintable():
-        return text
-    return "".join(letter if letter.isprintable() else " " for letter in text)

@@ -1,0 +1,85 @@
+"""Progress over time, read from the queue or from user logs.
+
+A batch that has been seen stays, so that its bar ends full instead of vanishing.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from msgspec.structs import replace
+
+from condorpool.client.batches import Batch, batches_of, is_dag
+from condorpool.client.pool import Pool
+from condorpool.client.progress import Tally
+from condorpool.job import JobId, Status
+from condorpool.job.events import EventKind
+from condorpool.userlog.reader import LogReader
+from condorpool.wire.messages.queue import ClusterSummary, Selection
+
+_LEADS_TO = {
+    EventKind.SUBMIT: Status.IDLE,
+    EventKind.EXECUTE: Status.RUNNING,
+    EventKind.EVICTED: Status.IDLE,
+    EventKind.HELD: Status.HELD,
+    EventKind.RELEASED: Status.IDLE,
+    EventKind.TERMINATED: Status.COMPLETED,
+    EventKind.ABORTED: Status.REMOVED,
+}
+
+
+class QueueWatch:
+    """The batches among the selected clusters that `wanted` accepts."""
+
+    def __init__(
+        self, pool: Pool, selection: Selection, wanted: Callable[[Batch], bool], by_cluster: bool
+    ) -> None:
+        self._pool, self._selection = pool, selection
+        self._wanted, self._by_cluster = wanted, by_cluster
+        self._seen: dict[int, ClusterSummary] = {}
+
+    def look(self) -> list[Tally]:
+        present = {cluster.id: cluster for cluster in self._pool.summaries(self._selection)}
+        gone = (cluster for id, cluster in self._seen.items() if id not in present)
+        self._seen = {last.id: last for last in self._ended(gone)} | present
+        batches = list(filter(self._wanted, batches_of(self._seen.values())))
+        if self._by_cluster:
+            clusters = (cluster for batch in batches for cluster in batch.clusters)
+            return [_tally(f"ID: {one.id}", *batches_of([one])) for one in clusters]
+        shared = len({batch.head.text("Owner") for batch in batches}) > 1
+        return [_tally(f"{b.head.text('Owner')} " * shared + b.name, b) for b in batches]
+
+    def _ended(self, clusters: Iterator[ClusterSummary]) -> Iterator[ClusterSummary]:
+        """Their last word. A DAG's is in the history, and it speaks for its nodes."""
+        for cluster in clusters:
+            if is_dag(cluster) and cluster.counts:
+                for ad in self._pool.history(cluster.id, attributes=cluster.ad, limit=1):
+                    cluster = replace(cluster, ad=ad.own())
+            if is_dag(cluster) or "DAGManJobId" not in cluster.ad:
+                yield replace(cluster, counts={}, deferred=0)
+
+
+class LogWatch:
+    """The jobs of one user log."""
+
+    def __init__(self, path: str) -> None:
+        self._reader = LogReader(path)
+        self._jobs: dict[JobId, Status] = {}
+
+    def look(self) -> list[Tally]:
+        while events := self._reader.read():
+            self._jobs |= {e.job: _LEADS_TO[e.kind] for e in events if e.kind in _LEADS_TO}
+        counts = Counter[int](self._jobs.values())
+        done = counts[Status.COMPLETED] + counts[Status.REMOVED]
+        return [Tally(self._reader.path, counts.total(), done, *_active(counts))] if counts else []
+
+
+def _tally(name: str, batch: Batch) -> Tally:
+    running, idle, held = _active(batch.counts)
+    if batch.is_dag and batch.clusters[0].counts and not (running or idle or held):
+        idle = 1  # between two nodes, the DAG itself is what has not ended
+    deferred = sum(cluster.deferred for cluster in batch.clusters)
+    return Tally(name, batch.total, batch.done, running, idle + deferred, held)
+
+
+def _active(counts: Counter[int]) -> tuple[int, int, int]:
+    return counts[Status.RUNNING], counts[Status.IDLE], counts[Status.HELD]

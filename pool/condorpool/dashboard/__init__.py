@@ -1,0 +1,1 @@
+"""A read-only web page of a pool, served on loopback with the user's own credential."""

@@ -1,0 +1,61 @@
+"""All that the server gives: the page's files, and three questions about the pool."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+
+import msgspec
+
+from condorpool.client.pool import Pool
+from condorpool.client.selection import parse_job_id
+from condorpool.dashboard.recorder import Recorder
+from condorpool.dashboard.search import search
+from condorpool.dashboard.server import Content, Route
+from condorpool.errors import Error
+from condorpool.wire.messages.queue import Selection
+
+Explain = Callable[[Pool, Selection], list[list[str]]]
+"""`condor_why`'s lines for each selected job."""
+
+_JSON = "application/json"
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+
+
+def routes(pool: Pool, recorder: Recorder, explain: Explain) -> dict[str, Route]:
+    def jobs(asked: Mapping[str, str]) -> Content:
+        if not (limit := asked.get("limit", "50")[:9]).isdecimal():
+            raise Error("the limit must be a whole number")
+        return _json(search(pool, asked.get("query", ""), asked.get("state", ""), int(limit)))
+
+    def why(asked: Mapping[str, str]) -> Content:
+        schedd = pool.at(asked.get("schedd") or pool.schedd)
+        return _json(explain(schedd, Selection([parse_job_id(asked.get("job", ""))])))
+
+    files = [*Path(__file__).with_name("static").iterdir(), _chart_library()]
+    return {
+        **{path.name.removesuffix("index.html"): partial(_file, path) for path in files},
+        "overview": lambda _: Content(_JSON, recorder.latest),
+        "jobs": jobs,
+        "why": why,
+    }
+
+
+def _chart_library() -> Path:
+    """Plotly's Python package ships its JavaScript, and need not be imported for that."""
+    if not ((spec := find_spec("plotly")) and spec.origin):
+        raise Error("the dashboard needs the Python package plotly, which is not installed")
+    return Path(spec.origin).with_name("package_data") / "plotly.min.js"
+
+
+def _file(path: Path, _: Mapping[str, str]) -> Content:
+    return Content(f"{_TYPES[path.suffix]}; charset=utf-8", path.read_bytes())
+
+
+def _json(value: object) -> Content:
+    return Content(_JSON, msgspec.json.encode(value))

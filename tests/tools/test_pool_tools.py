@@ -1,0 +1,105 @@
+import json
+import os
+import signal
+
+import pytest
+
+from tests.harness import wait_for, workers
+
+pytestmark = pytest.mark.live
+
+
+@pytest.fixture(scope="module")
+def pool(make_shared_pool):
+    return make_shared_pool(
+        collector={"shards": 2},
+        schedd={"replicas": 2},
+        workers={"default": workers(), "big": workers(cpu=16, config={"CLAIM_WORKLIFE": 7})},
+        config={"BASE": 30, "CLAIM_WORKLIFE": "$(BASE) * 2", "DAEMON_LIST": "MASTER"},
+        configText="SCHEDD.COLOR = blue\nCOLOR = red",
+    ).start()
+
+
+def out(pool, *command):
+    return pool.run(*command).stdout
+
+
+def test_status_of_slots(pool):
+    pool.submit(
+        "executable = /bin/sleep\narguments = 600\nrequirements = TotalCpus == 16\nqueue 11"
+    )
+    wait_for(lambda: len(pool.ads("Machine", 'Activity == "Busy"')) == 11)
+    names = [f"slot1{n}@worker-big-0" for n in ("", *(f"_{n}" for n in range(1, 12)))]
+    listing = [line.split() for line in out(pool, "condor_status").splitlines() if line]
+    assert [line[0] for line in listing[1:14]] == [*names, "slot1@worker-default-0"]
+    assert listing[-1][:5] == ["Total", "13", "0", "11", "2"]
+    assert out(pool, "condor_status", "-total").split()[-10:] == listing[-1]
+    assert out(pool, "condor_status", "-avail", "-sort", "Cpus", "-af", "Cpus") == "4\n5\n"
+    compact = out(pool, "condor_status", "-compact").splitlines()[2].split()
+    assert (compact[0], compact[2:4], compact[6]) == ("worker-big-0", ["11", "16"], "5")
+    assert out(pool, "condor_status", "-claimed").count("@condorpool") == 11
+    assert len(json.loads(out(pool, "condor_status", "worker-default-0", "-json"))) == 1
+    assert (
+        out(pool, "condor_status", "-const", "false") == out(pool, "condor_status", "-gpus") == ""
+    )
+    assert pool.run("condor_status", "nobody", check=False).returncode == 1
+    pool.run("condor_rm", "-all")
+
+
+@pytest.mark.parametrize(
+    ("flag", "shown"),
+    [
+        ("-schedd", "schedd-1"),
+        ("-collector", "shard-1"),
+        ("-negotiator", "negotiator"),
+        ("-any", "Scheduler"),
+        ("-state", "Unclaimed"),
+    ],
+)
+def test_status_of_daemons(pool, flag, shown):
+    text = out(pool, "condor_status", flag)
+    assert shown in text and "?" not in text.replace("?noUDP", "")
+
+
+def test_config_val(pool):
+    def value(*arguments):
+        return out(pool, "condor_config_val", *arguments).strip()
+
+    assert value("claim_worklife") == "30 * 2"
+    assert value("-evaluate", "CLAIM_WORKLIFE") == "60"
+    assert value("-group", "big", "CLAIM_WORKLIFE") == "7"
+    assert value("-name", "worker-big-0", "-startd", "NUM_CPUS") == "16"
+    assert (value("COLOR"), value("-schedd", "COLOR")) == ("red", "blue")
+    assert " # at: spec.configText, line 2" in value("-v", "COLOR")
+    assert "has no effect" in value("-v", "DAEMON_LIST")
+    assert value("-dump", "worklife") == "CLAIM_WORKLIFE = 30 * 2"
+    done = pool.run("condor_config_val", "NOPE", "BASE", check=False)
+    assert (done.returncode, done.stdout, done.stderr) == (1, "30\n", "Not defined: NOPE\n")
+
+
+def test_env_selects_a_local_pool(pool):
+    script = 'unset CONDORPOOL_POOL; eval "$(condorpool env "$0")"; echo $CONDORPOOL_POOL'
+    assert out(pool, "sh", "-c", script, pool.layout.dir).strip() == str(pool.layout.profile)
+
+
+def test_global_shows_the_schedds_that_answer(pool):
+    for name in ("schedd-0", "schedd-1"):
+        pool.submit(f'executable = /bin/true\nhold = true\n+At = "{name}"\nqueue', "-name", name)
+    command = ("condor_q", "-global", "-const", "At isnt undefined", "-af", "At")
+    assert out(pool, *command) == "schedd-0\nschedd-1\n"
+    pool.kill("schedd-0")
+    done = pool.run(*command, check=False)
+    pool.start("schedd-0")
+    assert (done.returncode, done.stdout) == (1, "schedd-1\n")
+    assert "schedd-0 does not answer" in done.stderr
+
+
+def test_a_partial_answer_says_so(pool):
+    frozen = int((pool.state("collector") / "shard-1.pid").read_text())
+    os.kill(frozen, signal.SIGSTOP)
+    try:
+        done = pool.run("condor_status", "-any", check=False)
+    finally:
+        os.kill(frozen, signal.SIGCONT)
+    assert done.returncode == 1 and "shard-0" in done.stdout
+    assert "partial: no word from collector shard 1" in done.stderr
