@@ -113,6 +113,8 @@ def test_rescue_file_marks_nodes_done():
         ("RETRY alpha 2 # flaky", "a comment must be on a line of its own"),
         ("JOB alpha y.sub", "the name alpha is taken already"),
         ("JOB child y.sub", "cannot be the name of a node"),
+        ("MAXJOBS big 0", "the limit must be 1 or more"),
+        ("SCRIPT PRE alpha a\0", "NUL"),
         ("JOB c", "the node's file is missing"),
         ("JOB c {", "the description is never closed"),
         ("SUBDAG c y.dag", "expected EXTERNAL"),

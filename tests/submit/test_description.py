@@ -61,6 +61,11 @@ def test_each_job_draws_its_own_random_number(folder):
     assert len({job["Args"] for job in jobs}) > 15
 
 
+def test_a_pattern_is_not_a_slice(folder):
+    folder.write("1.dat")
+    assert argvs(folder, "queue arguments matching [0-9].dat") == [["1.dat"]]
+
+
 def test_full_paths_start_from_each_jobs_folder(folder):
     folder.write("a/x")
     folder.write("b/x")

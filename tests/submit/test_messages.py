@@ -23,6 +23,7 @@ from condorpool.submit.commands import COMMANDS
         ("queue 999999\nqueue 2", "line 3: this makes 1000001 jobs"),
         ("a = $(b)\nb = $(a)\narguments = $(a)", "line 4: .*loop"),
         (f"arguments = {'x' * 100_000}$(Process)\nqueue 9000", "line 2: arguments is too long"),
+        (f"output = $(x)\nqueue 9000 x in a {'x' * 100_000}", "line 2: output is too long"),
         ("request_cpus = -1", "line 2: .*negative"),
         ("+ProcId = 3", "line 2: a job cannot set"),
         ("retry_request_memory_increase = 1\nretry_request_memory_max = 9G", "line 2: .*100 retr"),

@@ -37,6 +37,8 @@ def launch(
     its pool went away, first becomes a rescue file.
     """
     paths = Paths.of(options, context.cwd)
+    if not _is_utf8(context.cwd + paths.out + paths.base):
+        raise DagError(f"the name {paths.base!r} is not UTF-8")
     parser = _parser(options, context.cwd)
     dag = parser.finish()
     limits = _limits(options, dag, context)

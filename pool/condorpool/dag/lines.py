@@ -79,6 +79,8 @@ def statements(text: str, file: str) -> Iterator[Statement]:
         if not line or line[0] == "#":
             continue
         place, line = f"{file}, line {number}", _continued(line, lines)
+        if "\0" in line:
+            raise DagError(f"{place}: this is not text: it has a NUL character; save it as UTF-8")
         if opening := _OPENS_DESCRIPTION.fullmatch(line):
             body, after = _description(lines, opening[2], place)
             yield Statement(f"{opening[1]} {after}".strip(), place, Inline(body, place))

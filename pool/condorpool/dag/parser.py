@@ -303,7 +303,7 @@ class _Scope:
     def _max_jobs(self, statement: Statement) -> None:
         # Splices are read before this, so the outer file has the last word.
         category = self._category_name(statement)
-        self._dag.category_limits[category] = statement.integer("the limit", 0)
+        self._dag.category_limits[category] = statement.integer("the limit", 1)
 
     def _job_attribute(self, statement: Statement) -> None:
         name, equals, value = statement.rest().partition("=")

@@ -49,6 +49,9 @@ class Columns:
         for name, value in attrs.items():
             self.put(name, (value,))
 
+    def put_defaults(self, attrs: Attrs) -> None:
+        self.put_all({name: attrs[name] for name in attrs if name.lower() not in self._columns})
+
     def force(self, name: str, column: Sequence[Stored]) -> None:
         """Set an attribute for good: a later `put` leaves it alone."""
         self.put(name, column)

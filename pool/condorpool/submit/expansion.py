@@ -60,6 +60,8 @@ class Expander:
         self._variables: set[str] = set()
         self._clusters: list[Cluster] = []
         self._executable = ""
+        self._sizes: Attrs = {}
+        """Those of the cluster's first job, which stand for all, as in HTCondor."""
 
     def read(self, text: str, source: str, on_queue: Callable[[str, Place, Reader], None]) -> None:
         """Define the macros in `text`, and pass on the arguments of each queue statement."""
@@ -92,8 +94,10 @@ class Expander:
         ads.fill_in(batch)
         review(batch, self.notes)
         files.check_files(batch, self.notes)
-        batch.columns.put_all(files.sizes(batch.columns.first_ad()))
         batch.columns.put_all({"ClusterId": cluster.id, "JobSubmitFile": self._submit_file or None})
+        if not cluster.procs:
+            self._sizes = files.sizes(batch.columns.first_ad())
+        batch.columns.put_defaults(self._sizes)
         if not cluster.procs:
             cluster.ad.update(batch.columns.first_ad())
         cluster.procs.extend(batch.columns.differences_from(cluster.ad))

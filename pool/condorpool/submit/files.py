@@ -40,13 +40,13 @@ def check_files(batch: Batch, notes: Notes) -> None:
 
 def sizes(ad: Attrs) -> Attrs:
     """What a job's program and inputs take up: the first estimate of the disk that it needs."""
-    program = 0 if ad.get("TransferExecutable") is False else _kibibytes(str(ad["Cmd"]))
+    program = 0 if ad.get("TransferExecutable") is False else _kibibytes(str(ad.get("Cmd")))
     names = [str(ad["In"]), *str(ad.get("TransferInput", "")).split(",")]
     total = program + sum(_kibibytes(os.path.join(str(ad["Iwd"]), n)) for n in names if n)
     return {
         "ExecutableSize": program,
-        "ImageSize": ad.get("ImageSize", program),
-        "DiskUsage": ad.get("DiskUsage", max(total, 1)),
+        "ImageSize": program,
+        "DiskUsage": max(total, 1),
         "TransferInputSizeMB": -(-total // KIB),
     }
 

@@ -16,7 +16,7 @@ from condorpool.submit import values
 _STATEMENT = re.compile(r"queue(?:\s+|$)(.*)", re.I | re.S)
 _KEYWORD = re.compile(r"(?<![^\s,])(in|from|matching)(?=[\s(\[]|$)", re.I)
 _QUALIFIER = re.compile(r"(files|dirs|any|table)(?:\s+|$|(?=[(\[]))", re.I)
-_SLICE = re.compile(r"\[([-+\d:\s]*)\]\s*(?=[^-+\d:]|$)")
+_SLICE = re.compile(r"\[([-+\d:\s]*)\](?:\s+|$|(?=\())")
 _NAME = re.compile(r"[A-Za-z_][\w.]*", re.A)
 _WORD = re.compile(r"[^\s,]+")
 _FIELD_END = re.compile(r"[ \t]*,[ \t]*|[ \t]+")

@@ -6,6 +6,8 @@ from condorpool.macros import Definition, Place
 from condorpool.submit.commands import COMMANDS, MISTAKEN
 from condorpool.submit.notes import Notes, shortened
 
+MAX_TYPOS = 50
+
 _NAMES = [command.name for command in COMMANDS]
 _LIKENESS = 0.8
 
@@ -35,18 +37,18 @@ def hint_for(name: str, text: str) -> str:
 
 
 def warn_of_unused(definitions: list[Definition], used: set[str], notes: Notes) -> None:
-    for name, value, place in definitions:
-        if name.lower() not in used:
-            meant = meant_command(name)
-            question = f"Did you mean {meant}?" if meant else "Is it a typo?"
-            notes.warn(place, f"{name} = {shortened(value)} is never used. {question}")
+    unused = [definition for definition in definitions if definition.name.lower() not in used]
+    for name, value, place in unused[:MAX_TYPOS]:
+        meant = meant_command(name)
+        question = f"Did you mean {meant}?" if meant else "Is it a typo?"
+        notes.warn(place, f"{name} = {shortened(value)} is never used. {question}")
 
 
 def warn_of_undefined(
     definitions: list[Definition], used: set[str], known: set[str], notes: Notes
 ) -> None:
     """An undefined macro is empty, which files rely on. So only near misses are pointed out."""
-    for name in sorted(used - known):
+    for name in sorted(used - known)[:MAX_TYPOS]:
         if (place := _first_use(name, definitions)) and (meant := nearest(name, known)):
             notes.warn(place, f"$({name}) is not defined, and so empty. Did you mean $({meant})?")
 

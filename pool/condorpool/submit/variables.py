@@ -7,7 +7,7 @@ from condorpool.macros import RANDOM, Macros, Place
 from condorpool.macros.template import NAME, Reference, template_of, written
 from condorpool.submit.columns import spread
 from condorpool.submit.items import Items
-from condorpool.submit.notes import SubmitError
+from condorpool.submit.notes import SubmitError, shortened
 
 MAX_COLUMN_SIZE = 2**28
 """How much one command may expand to over all jobs of a statement, in characters and macros."""
@@ -48,13 +48,13 @@ class Variables:
 
     def expand(self, name: str, place: Place) -> list[str]:
         """The column of a macro's texts. Its fixed parts are expanded only once."""
-        pieces, weight = [], 0
+        pieces: list[list[str]] = []
+        size, weight = 1, 0.0
         for piece in self._pieces(Reference("", (name,)), place):
             pieces.append(piece)
-            weight += len(piece[0]) + 1
-            if len(pieces) > 1 and weight * self._size > MAX_COLUMN_SIZE:
-                raise SubmitError(f"{place}: {name} is too long to differ among {self._size} jobs")
-        size = max(map(len, pieces))
+            size = max(size, len(piece))
+            weight += 1 + sum(map(len, piece)) / len(piece)
+            _check_size(weight * size, name, place)
         rows = zip(*(spread(piece, size) for piece in pieces), strict=True)
         return list(map(str.strip, map("".join, rows)))
 
@@ -70,9 +70,10 @@ class Variables:
         elif is_plain and name not in self._columns:
             for part in template_of(self._macros.raw(name) or ""):
                 yield from [[part]] if isinstance(part, str) else self._pieces(part, place)
-        elif is_plain and "$" not in "".join(self._columns[name]):
+        elif is_plain and not any("$" in value for value in self._columns[name]):
             yield self._columns[name]
         else:
+            _check_size(len(first) * self._size, text, place)
             yield list(self._for_each_job(text, place))
 
     def _varies(self, text: str, used: set[str]) -> bool:
@@ -86,3 +87,8 @@ class Variables:
         for folder, row in zip(spread(self._folders, self._size), rows, strict=True):
             self._macros.cwd = folder
             yield self._macros.expand(text, place, dict(zip(self._columns, row, strict=True)))
+
+
+def _check_size(size: float, what: str, place: Place) -> None:
+    if size > MAX_COLUMN_SIZE:
+        raise SubmitError(f"{place}: {shortened(what)} is too long to differ among so many jobs")
