@@ -14,6 +14,7 @@ from condorpool.submit.commands import COMMANDS
         ("request_memroy = 4GB", "line 2: request_memroy = 4GB: .*Did you mean request_memory"),
         ("request_memory = 2GB # plenty", "line 2: .*A comment must be on a line of its own"),
         ('\narguments = -x "a b"', "line 3: .*quoting here is not the shell's"),
+        ("queue x in [a:b] c", "line 2: .*is not a slice"),
         ("queu 3", "line 2: .*Did you mean queue"),
         ("JOB A a.sub", "line 2: .*use condor_submit_dag"),
         ("queue x in (\na\nb", "line 2: .*never closed"),

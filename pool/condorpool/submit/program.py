@@ -40,6 +40,7 @@ def universe(job: Job) -> Attrs:
         attrs["WantDocker"] = True
     elif docker_image or container_image:
         attrs["WantContainer"] = True
+        attrs["WantDockerImage"] = bool(docker_image) or None
     return attrs
 
 

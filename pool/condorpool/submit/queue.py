@@ -16,7 +16,7 @@ from condorpool.submit import values
 _STATEMENT = re.compile(r"queue(?:\s+|$)(.*)", re.I | re.S)
 _KEYWORD = re.compile(r"(?<![^\s,])(in|from|matching)(?=[\s(\[]|$)", re.I)
 _QUALIFIER = re.compile(r"(files|dirs|any|table)(?:\s+|$|(?=[(\[]))", re.I)
-_SLICE = re.compile(r"\[([-+\d:\s]*)\](?:\s+|$|(?=\())")
+_SLICE = re.compile(r"\[([-+\d\s]*+|[^\]:]*+:[^\]]*+)\](?:\s+|$|(?=\())")
 _NAME = re.compile(r"[A-Za-z_][\w.]*", re.A)
 _WORD = re.compile(r"[^\s,]+")
 _FIELD_END = re.compile(r"[ \t]*,[ \t]*|[ \t]+")
@@ -131,7 +131,7 @@ def _slice(text: str) -> slice:
         bounds = [int(bound) if bound.strip() else None for bound in text.split(":")]
         start, stop, step = bounds + [None] * (3 - len(bounds))
     except ValueError:
-        raise Error(f"[{text}] is not a slice, as in [start:stop:step]") from None
+        raise Error(f"[{text[:80]}] is not a slice, as in [start:stop:step]") from None
     if step is not None and step < 1:
         raise Error("the step of a slice must be 1 or more")
     return slice(start, stop, step)
