@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from condorpool import Error, Executor, JobFailed
+from condorpool import Error, Executor, JobFailed, connect
 from tests.client.support import client
 from tests.harness import DEADLINE, wait_for
 
@@ -124,3 +124,11 @@ def test_another_version_of_python_is_named(executor_with, monkeypatch):
             patch.setattr("condorpool.client.executor.PYTHON", (3, 0))
             future = executor.submit(print)
         assert "from Python 3.0 cannot run" in str(future.exception(DEADLINE))
+
+
+def test_without_a_shared_file_system_the_workers_own_python_is_used(pool, monkeypatch):
+    monkeypatch.chdir(pool.work)
+    monkeypatch.setenv("XDG_STATE_HOME", str(pool.work / "state"))
+    (profile := pool.profile("ann")).joinpath("profile.json").unlink()
+    with Executor(pool=connect(profile)) as executor:
+        assert executor.submit(lambda: sys.executable).result(DEADLINE) == sys.executable
