@@ -82,7 +82,7 @@ def main() -> None:
     for name, default in {"slots": 20000, "jobs": 10000, "autoclusters": 100, "users": 1}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     size = parser.parse_args()
-    gc.set_threshold(50_000, 20, 1000)  # as in the daemons
+    gc.set_threshold(20_000, 5, 10_000)  # as in the daemons
     pool = Pool(Policy(Config([], "NEGOTIATOR")), "bench")
 
     changes = [Change("Machine", str(ad["Name"]), "", True, ad) for ad in slot_ads(size.slots)]
@@ -94,6 +94,7 @@ def main() -> None:
     timed("nothing changed", negotiate(pool, 0))
     list(pool.report(Demand("schedd", wants=[Want(-1, 1, ad=job_ad(0, size.users))]), 0))
     timed("one more job", negotiate(pool, 0))
+    timed("new settings", (pool.configure(policy, ["schedd"], 0) for policy in [pool.policy]))
 
 
 if __name__ == "__main__":

@@ -83,7 +83,7 @@ def test_all_workers_busy_and_who_is_ahead(pool):
     why(pool, f"{first}.1", "is running")
     pool.submit(sleepers(3), user="bob")
     last = pool.submit(sleepers(1), user="carol")
-    answer = why(pool, f"{last}.0", "Ahead in line: bob (priority 500, 3 idle)", user="carol")
+    answer = why(pool, f"{last}.0", "Ahead in line: bob (priority 500.00, 3 idle)", user="carol")
     assert "All matching workers are busy: 1 worker, with jobs of alice (2)." in answer
 
 

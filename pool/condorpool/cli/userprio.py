@@ -83,6 +83,10 @@ def _hours(ad: ClassAd) -> str:
     return f"{ad.number('WeightedAccumulatedUsage') / 3600:.2f}"
 
 
+def _floor(ad: ClassAd) -> str:
+    return f"{floor:g}" if (floor := ad.number("Floor")) else ""
+
+
 def _since_last_use(ad: ClassAd) -> str:
     if ad.number("WeightedResourcesUsed"):
         return "<now>"
@@ -102,7 +106,7 @@ _SPAN = (
 )
 _SINCE = Column("Time Since", Heading("Last Usage", 10), _since_last_use)
 _BOUNDS = (
-    _figure("Submitter", "Floor", 9, "Floor", ".10g"),
+    Column("Submitter", Heading("Floor", 9), _floor),
     _figure("Submitter", "Ceiling", 9, "Ceiling", ".10g"),
 )
 _LAYOUTS = {

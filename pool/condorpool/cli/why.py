@@ -6,13 +6,13 @@ from itertools import islice
 from condorpool.classad import ClassAd
 from condorpool.cli.choosing import CONSTRAINT, NAME, chosen_pool, constraint_of
 from condorpool.cli.display.fields import job_id
-from condorpool.cli.display.table import printable
 from condorpool.cli.options import Command
 from condorpool.client.links import NEGOTIATOR
 from condorpool.client.pool import Pool
 from condorpool.client.selection import select
 from condorpool.errors import Error
 from condorpool.job import HoldCode, Status
+from condorpool.text import printable
 from condorpool.wire.errors import Unreachable
 from condorpool.wire.messages.negotiator import Explain
 from condorpool.wire.messages.queue import WHOLE_CLUSTER, Selection

@@ -144,14 +144,16 @@ def _ahead(pool: Pool, job: ClassAd, submitter: str, now: float) -> Iterator[str
     idle: Counter[str] = Counter()
     earlier, place = 0, (-job.integer("JobPrio"), job.number("QDate") - 1)
     for want in pool.wants():
+        if ledger.spent_limit(want.consumer) or shares.reached_cap(want.submitter, 1):
+            continue
         idle[want.submitter] += want.idle
         if want.submitter == submitter and want.place < place:
             earlier += want.idle
     ahead = [name for name in idle if shares.goes_before(name, submitter)]
     ahead.sort(key=lambda name: ledger.priority(name, now))
-    mine = f"{submitter} has priority {ledger.priority(submitter, now):.0f}"
+    mine = f"{submitter} has priority {ledger.priority(submitter, now):.2f}"
     if ahead:
-        names = [f"{n} (priority {ledger.priority(n, now):.0f}, {idle[n]} idle)" for n in ahead]
+        names = [f"{n} (priority {ledger.priority(n, now):.2f}, {idle[n]} idle)" for n in ahead]
         yield f"Ahead in line: {_listed(names)}. {mine}; lower is better."
     else:
         yield f"No other submitter is ahead in line. {mine}."
@@ -166,7 +168,8 @@ def _growth(group: Slot) -> str:
         return f"The group {group.name} would match, but has {count} that cannot start: {reason}"
     if pending:
         return f"The group {group.name} would match, and has {count} starting."
-    return f"The group {group.name} matches, and may have up to {group.ad.integer('MaxWorkers')}."
+    most = group.ad.integer("MaxWorkers")
+    return f"The group {group.name} matches, and grows with the queue, to at most {most} workers."
 
 
 def _listed(names: list[str]) -> str:

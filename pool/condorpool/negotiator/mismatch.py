@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 from difflib import get_close_matches
+from math import inf
 
-from condorpool.classad import ClassAd, Expr, Value, unparse
+from condorpool.classad import ClassAd, Expr, Value, tree, unparse
 from condorpool.classad.analysis import clauses, comparison, reference
+from condorpool.classad.printing import EXACT
 from condorpool.job.resources import resource_names, share_of
 from condorpool.negotiator.fitting import Clause, Fitter, requirements_of
 from condorpool.negotiator.market import STRIDE, Work
 from condorpool.negotiator.slots import Offer
-from condorpool.negotiator.vocabulary import Vocabulary
+from condorpool.negotiator.vocabulary import NOW, Vocabulary, from_job
 
 MAX_SHOWN = 5
-MAX_VALUES = 1000
-"""How many unlike values are searched for the nearest."""
+MAX_VALUES = 200
+"""How many unlike texts are searched for the nearest."""
 MAX_TEXT = 200
 _UNITS = {"memory": " MiB", "disk": " KiB"}
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
@@ -27,15 +29,18 @@ def could_run(fitter: Fitter, offer: Offer) -> bool:
 
 def mismatch(job: ClassAd, offers: Sequence[Offer], vocabulary: Vocabulary) -> Work[list[str]]:
     """The first clause that leaves no slot, and the nearest value that would leave one."""
-    left, narrowed_by = offers, list[Clause]()
+    left, narrowed_by = offers, list[str]()
     for expr in requirements_of(job):
         clause = Clause(expr, job, vocabulary)
         passing = yield from _meeting(clause, left)
         if not passing:
-            elsewhere = yield from _meeting(clause, offers)
-            return (yield from _unmet(job, clause, left, narrowed_by if elsewhere else []))
+            subject = "No worker"
+            if (yield from _meeting(clause, offers)):
+                subject += f" that meets {' and '.join(narrowed_by[:MAX_SHOWN])} also"
+            hints = yield from _hints(job, expr, [offer.ad for offer in left])
+            return [f"{subject} meets the requirement {_shown(expr)}.", *filter(None, hints)]
         if len(passing) < len(left):
-            narrowed_by.append(clause)
+            narrowed_by.append(_shown(expr))
         left = passing
     for offer in left:
         if _starts(job, offer):
@@ -56,78 +61,92 @@ def _meeting(clause: Clause, offers: Sequence[Offer]) -> Work[list[Offer]]:
     return passing
 
 
-def _unmet(
-    job: ClassAd, clause: Clause, offers: Sequence[Offer], others: list[Clause]
-) -> Work[list[str]]:
-    together = " and ".join(_shown(other.expr) for other in others[:MAX_SHOWN])
-    subject = f"No worker that meets {together} also" if others else "No worker"
-    lines = [f"{subject} meets the requirement {_shown(clause.expr)}."]
-    if hint := (yield from _nearest(job, clause.expr, offers)):
-        lines.append(hint)
-    return lines
+def _hints(job: ClassAd, clause: Expr, slots: list[ClassAd]) -> Work[list[str]]:
+    """For each way to meet the clause, how near the slots come."""
+    if "requiregpus" in clause.references().my:
+        return [(yield from _nearest_gpu(job, clause, slots))]
+    node = tree.without_parens(clause.tree)
+    is_choice = isinstance(node, tree.Chain) and node.operators[0] == "||"
+    hints = []
+    for way in tree.children(node)[:MAX_SHOWN] if is_choice else [node]:
+        hints.append((yield from _nearest(job, Expr(EXACT.node(way)), slots)))
+    return list(dict.fromkeys(hints))
 
 
-def _nearest(job: ClassAd, clause: Expr, offers: Sequence[Offer]) -> Work[str]:
+def _nearest_gpu(job: ClassAd, clause: Expr, slots: list[ClassAd]) -> Work[str]:
+    """The first property that no GPU has; or else, there are too few on any one worker."""
+    gpus: list[ClassAd] = []
+    for slot in slots:
+        if isinstance(listed := slot.evaluate("AvailableGPUs"), list):
+            gpus += [ClassAd(gpu.flat()) for gpu in listed if isinstance(gpu, ClassAd)]
+        yield
+    if not gpus:
+        return "They have no GPUs, or none whose properties are known."
+    required = job.get("RequireGPUs")
+    for part in clauses(required) if isinstance(required, Expr) else []:
+        passing = []
+        for gpu in gpus:
+            if part.holds(job, gpu):
+                passing.append(gpu)
+            yield
+        if not passing:
+            hint = yield from _nearest(job, part, gpus, "GPUs")
+            return f"No GPU has {_shown(part)}. {hint}".strip()
+        gpus = passing
+    return (yield from _nearest(job, clause, slots))
+
+
+def _nearest(job: ClassAd, clause: Expr, ads: list[ClassAd], kind: str = "Workers") -> Work[str]:
     sides = comparison(clause, job)
     if sides is None:
-        return _unknown_name(job, clause, offers[0].ad)
+        return _unknown_name(job, clause, ads[0], kind)
     offered, operator, asked = sides
-    if not _slot_names(job, offered):
+    if not from_job(offered, job).slot:
         offered, operator, asked = asked, _MIRRORED.get(operator, operator), offered
-    wanted = asked.evaluate(job, offers[0].ad)
-    values: dict[str, Value] = {}
-    for offer in offers:
-        value = offered.evaluate(job, offer.ad)
-        if _is_number(value) and _is_number(wanted):
-            best = values.setdefault("", value)
-            if _distance(value, wanted) < _distance(best, wanted):
-                values[""] = value
-        elif value is not None and len(values) < MAX_VALUES:
-            values[unparse(value)] = value
+    wanted = asked.evaluate(job, ads[0])
+    nearest: Value = None
+    texts: set[str] = set()
+    for ad in ads:
+        value = offered.evaluate(job, ad)
+        if _distance(value, wanted) < _distance(nearest, wanted):
+            nearest = value
+        elif value is not None and len(texts) < MAX_VALUES:
+            texts.add(_shown(value))
         yield
-    if not values:
-        return _unknown_name(job, clause, offers[0].ad)
-    named = reference(offered)
-    name = named.name if named else _shown(offered)
-    if "" in values:
-        return _nearest_number(name, operator, wanted, values[""])
-    close = get_close_matches(unparse(wanted), values, MAX_SHOWN, cutoff=0)
-    more = ", and others" if len(values) > len(close) else ""
-    return f"Workers have {name} = {', '.join(map(_shown, close))}{more}."
+    if nearest is not None:
+        unit = _UNITS.get(_name_of(offered).lower(), "")
+        extreme = {">": "most", "<": "least"}.get(operator[0], "nearest")
+        return (
+            f"{_name_of(offered)}: the job asks for {_shown(wanted)}{unit}, "
+            f"and the {extreme} on offer is {_shown(nearest)}{unit}."
+        )
+    if close := get_close_matches(_shown(wanted), texts, MAX_SHOWN, cutoff=0):
+        more = ", and others" if len(texts) > len(close) else ""
+        return f"{kind} have {_name_of(offered)} = {', '.join(close)}{more}."
+    return _unknown_name(job, clause, ads[0], kind)
 
 
-def _nearest_number(name: str, operator: str, wanted: Value, nearest: Value) -> str:
-    if name.startswith("countMatches"):
-        name = "suitable devices"
-    unit = _UNITS.get(name.lower(), "")
-    extreme = {">": "most", "<": "least"}.get(operator[0], "nearest")
-    return (
-        f"{name}: the job asks for {unparse(wanted)}{unit}, "
-        f"and the {extreme} on offer is {unparse(nearest)}{unit}."
-    )
-
-
-def _is_number(value: Value) -> bool:
-    return type(value) in (int, float)
+def _name_of(expr: Expr) -> str:
+    if "availablegpus" in expr.references().target:
+        return "Suitable GPUs on one worker"
+    named = reference(expr)
+    return named.name if named else _shown(expr)
 
 
 def _distance(a: Value, b: Value) -> float:
-    return abs(a - b) if isinstance(a, int | float) and isinstance(b, int | float) else 0
+    if isinstance(a, int | float) and isinstance(b, int | float) and not isinstance(a, bool):
+        return abs(a - b)
+    return inf
 
 
-def _slot_names(job: ClassAd, expr: Expr) -> list[str]:
-    _, target, bare = expr.references()
-    return sorted(target | {name for name in bare if name not in job})
-
-
-def _unknown_name(job: ClassAd, clause: Expr, slot: ClassAd) -> str:
-    spellings = {name.lower(): name for name in slot}
-    for name in _slot_names(job, clause):
-        if name not in spellings:
-            start = clause.text.lower().find(name)
-            close = get_close_matches(name, spellings, 1, cutoff=0.8)
-            hint = f" Did you mean {spellings[close[0]]}?" if close else ""
-            return f"Workers have no attribute {clause.text[start : start + len(name)]}.{hint}"
+def _unknown_name(job: ClassAd, clause: Expr, ad: ClassAd, kind: str) -> str:
+    spellings = {name.lower(): name for name in ad}
+    for name in sorted(from_job(clause, job).slot - spellings.keys() - {NOW}):
+        start = clause.text.lower().find(name)
+        spelled = clause.text[start : start + len(name)]
+        close = get_close_matches(name, spellings, 1, cutoff=0.8)
+        hint = f" Did you mean {spellings[close[0]]}?" if close else ""
+        return f"{kind} have no attribute {spelled[:MAX_TEXT]}.{hint}"
     return ""
 
 
@@ -142,10 +161,10 @@ def _too_small(job: ClassAd, slot: ClassAd) -> str:
 def _refused(job: ClassAd, slot: ClassAd) -> str:
     start = slot.get("Start", slot.get("Requirements"))
     parts = clauses(start, slot) if isinstance(start, Expr) else []
-    failing = next((part.text for part in parts if not part.holds(slot, job)), unparse(start))
+    failing = next((part for part in parts if not part.holds(slot, job)), start)
     return f"Every worker that the job accepts refuses it. Their START needs {_shown(failing)}."
 
 
-def _shown(text: Expr | str) -> str:
-    whole = text if isinstance(text, str) else unparse(text, old=True)
+def _shown(value: Expr | Value) -> str:
+    whole = unparse(value, old=True)
     return whole if len(whole) <= MAX_TEXT else whole[:MAX_TEXT] + "..."

@@ -238,7 +238,8 @@ class Server:
             await self._try_to_save()
 
     def _publish(self) -> None:
-        self._uplink.publish(self._daemon.ad() | reports.daemon_ad(self._pool, self._tally))
+        own = self._daemon.ad() | {"MyAddress": f"<{self._daemon.network.negotiator}?noUDP>"}
+        self._uplink.publish(own | reports.daemon_ad(self._pool, self._tally))
 
     async def _try_to_save(self) -> None:
         with suppress(Error):  # a full disk must not stop the matching
