@@ -12,6 +12,7 @@ from condorpool.daemon.uplink.placement import shard_of
 from condorpool.wire.connection import Routes
 from condorpool.wire.errors import Refused, Unreachable
 from condorpool.wire.messages.collector import ConnectBack, Drain, DrainState
+from condorpool.wire.messages.shard import Follow
 from condorpool.wire.settings import CLUSTER, OUTSIDE
 from tests.collector.support import (
     SCHEDD,
@@ -137,7 +138,8 @@ async def test_f5_out_of_descriptors_it_sheds_newcomers_and_serves_the_rest(make
     worker = await rig.worker("w")
     with pytest.raises(Unreachable, match="out of file descriptors: all 80 are in use"):
         for _ in range(80):
-            await rig.dial("shard-0")
+            # The refusal follows the greeting, so only a request is sure to meet it.
+            await (await rig.dial("shard-0")).call(Follow([]))
     worker.publish(slot("w", Alive=True))
     await rig.until("Alive")
     await rig.until("ConnectionsShed == 1 && FileDescriptorLimit == 80", "Collector")

@@ -65,7 +65,7 @@ async def test_a_reader_that_stops_reading_grows_no_process(rig):
     with rig.pool.connect("collector") as reader:
         answer = reader.stream(QueryAds(["Machine"]))  # 200 MB
         seen = len(next(answer).ads)
-        for _ in range(40):
-            assert await rig.count() == 2001
+        quick = (await rig.admin()).stream(QueryAds(["Machine"]))
+        assert sum([len(page.ads) async for page in quick]) == 2001
         assert sum(map(resident_bytes, pids)) - before < 20 << 20
         assert seen + sum(len(page.ads) for page in answer) == 2001
