@@ -57,9 +57,11 @@ class Writer:
 
         return await self._try("patch", kind, name, changes, send)
 
-    async def delete(self, kind: Kind, name: str) -> bool:
+    async def delete(self, kind: Kind, name: str, *, force: bool = False) -> bool:
         """Delete the object that we saw, and never a successor of its name."""
-        options = {"preconditions": {"uid": self._mirror[kind][name]["metadata"]["uid"]}}
+        options: Object = {"preconditions": {"uid": self._mirror[kind][name]["metadata"]["uid"]}}
+        if force:
+            options["gracePeriodSeconds"] = 0
 
         async def send() -> None:
             answer = await self._api.delete(kind, self._owner.namespace, name, options)

@@ -50,6 +50,7 @@ class Workers:
                 if leaving[ordinal].replace and await writer.delete(Kind.POD, name):
                     await writer.event("Replaced", f"replacing the outdated, empty pod {name}")
         await self._mark_busy(group)
+        await self._free_names(group)
 
     async def report_deaths(self) -> None:
         """Have the schedds requeue the jobs of workers that Kubernetes has proved dead."""
@@ -128,6 +129,14 @@ class Workers:
                 "spec": {"replicas": replicas},
             }
             await writer.patch(Kind.STATEFUL_SET, name, changes)
+
+    async def _free_names(self, group: Group) -> None:
+        """A worker of an earlier pool of this name drains for nobody, and blocks a new pod."""
+        context = self._context
+        for pod, *_ in group.members.values():
+            earlier = pod.pool_uid != context.owner.uid
+            if earlier and pod.grace and pod.marked_busy:
+                await context.writer.delete(Kind.POD, pod.name, force=True)
 
     async def _mark_busy(self, group: Group) -> None:
         """The disruption budget selects this label. A silent worker keeps what it has."""
