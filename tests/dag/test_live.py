@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -18,7 +19,7 @@ from condorpool.dag.journal import Journal
 from condorpool.dag.launch import job_of, launch
 from condorpool.dag.nodes import NodeJobs
 from condorpool.dag.plan import Options
-from tests.harness import wait_for
+from tests.harness import DEADLINE, wait_for
 
 pytestmark = pytest.mark.live
 
@@ -235,6 +236,20 @@ def test_a_script_dies_with_its_runner_and_runs_again(pool):
     wait_for(lambda: not os.path.exists(f"/proc/{first}/cwd"))
     pool.write("go", "")
     assert wait(pool, cluster) == 0
+
+
+def test_waiting_again_revives_a_dag_after_a_reboot(pool):
+    text = f'JOB A note.sub\nJOB B note.sub\nVARS A then="{UNTIL_GO}"\nPARENT A CHILD B'
+    start(pool, text)
+    wait_for(lambda: trace(pool))
+    kill(pool, "condorpool.client.courier")
+    kill(pool, "condorpool.dag")
+    command = ["condor_submit_dag", "-wait", "a.dag"]
+    with subprocess.Popen(command, cwd=pool.work, env=pool.env, stdout=subprocess.PIPE) as waiting:
+        greeting = waiting.stdout.readline()
+        pool.write("go", "")
+        assert (waiting.wait(DEADLINE), trace(pool)) == (0, ["A", "B"])
+    assert b"running already" in greeting
 
 
 def test_a_dag_whose_pool_went_away_goes_on_in_another(pool, make_pool):

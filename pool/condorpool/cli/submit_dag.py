@@ -74,7 +74,10 @@ def main(argv: list[str]) -> int:
         cluster = max((ad.integer("ClusterId") for ad in running), default=0)
         if cluster and not arguments.has("wait"):
             raise DagError(f"{options.files[0]} is running already, as job {cluster}")
-        cluster = cluster or _submit(pool, options, arguments)
+        if cluster:
+            print(f"{options.files[0]} is running already; waiting for job {cluster}.", flush=True)
+        else:
+            cluster = _submit(pool, options, arguments)
         return _wait(pool, cluster, paths) if arguments.has("wait") else 0
 
 
