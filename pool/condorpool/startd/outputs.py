@@ -16,6 +16,7 @@ from condorpool.startd.sandbox import JobFault, Listing, Sandbox
 from condorpool.wire.messages.files import MAX_FILES, MAX_INLINE, MAX_INLINE_TOTAL, File
 
 STDERR_EXCERPT = 300
+MAX_DEPTH, MAX_NAME = 64, 2048
 MAX_NAMES = 8 << 20
 """Bytes in the names of one job's outputs, so that their list fits a message."""
 _OURS = (JOB_AD, MACHINE_AD, STDOUT, STDERR)
@@ -147,6 +148,8 @@ class Outputs:
             self._names += len(file.name.encode())
         except UnicodeEncodeError:
             raise OSError(errno.EILSEQ, "A name is not UTF-8") from None
+        if file.name.count("/") >= MAX_DEPTH or len(file.name) > MAX_NAME:
+            raise OSError(errno.ENAMETOOLONG, "A path in it is too long or too deep")
         if len(self.files) == MAX_FILES or self._names > MAX_NAMES:
             raise OSError(errno.E2BIG, f"There are too many files (at most {MAX_FILES})")
         self.files[file.name] = file
