@@ -2,6 +2,7 @@
 
 import shlex
 from itertools import count
+from xml.etree import ElementTree
 
 import pytest
 
@@ -41,6 +42,13 @@ def printer(line):
         ("-format '%s|' Nope -format '%d|' Owner -format '%v|' Nope", "undefined|"),
         (r"-format '%V|' Owner -format '%r|' E -format 'x\n' Nope", '"nobody"|R + 1|x\n'),
         ("-l -attributes owner,E", 'E = R + 1\nOwner = "nobody"\n\n'),
+        ("-af:lh Owner", "Owner\nnobody\n"),
+        (
+            "-xml -attributes Owner,E,L",
+            '<?xml version="1.0"?>\n<!DOCTYPE classads SYSTEM "classads.dtd">\n<classads>\n<c>\n'
+            '    <a n="E"><e>R + 1</e></a>\n    <a n="L"><l><i>1</i><s>a</s></l></a>\n'
+            '    <a n="Owner"><s>nobody</s></a>\n</c>\n</classads>\n',
+        ),
         ("-json -attributes Owner", '[\n{\n  "Owner": "nobody"\n}\n]\n'),
     ],
 )
@@ -57,6 +65,12 @@ def test_a_pipe_gets_exact_text_and_a_terminal_no_escapes(capsys, monkeypatch):
     for line in ("-af Sly", "-l", "-format %s Sly"):
         printer(line).print([JOB])
         assert "\x1b" not in capsys.readouterr().out
+
+
+def test_xml_keeps_text_as_text():
+    ad = ClassAd({"Note": "<b> & \x1b", "Small": Expr("R < 3"), "Nested": Expr("[On = true]")})
+    [written] = ElementTree.fromstring("".join(printer("-xml").pieces([ad])))
+    assert ["".join(attribute.itertext()) for attribute in written] == ["", "<b> &  ", "R < 3"]
 
 
 def test_a_cell_stays_on_its_line():

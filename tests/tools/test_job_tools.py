@@ -49,7 +49,7 @@ def test_the_views_of_the_queue(pool):
     [held] = rows(q("-hold"), " ID ")
     assert held[4:7] == ["1/7", "wait", "[2J"]
     assert rows(q("-run"), " ID ")[0][-1].startswith("slot1_")
-    assert len(rows(q("-idle"), " ID ")) == 2
+    assert [row[-1] for row in rows(q("-idle", "-aaf", "ProcId * 2"), " ID ")] == ["0", "4"]
     assert "Total for query: 1 jobs" in q("-totals", "-const", "ProcId == 2")
     # Parsl's question.
     assert q(f"{idle}.1", f"{running}.0", "-af:jr", "JobStatus") == f"{idle}.1 5\n{running}.0 2\n"
@@ -74,6 +74,7 @@ def test_actions_answer_in_htcondors_words(pool):
     assert "Permission denied" in failure(pool, "condor_rm", f"{c}.0", user="bob")
     assert "Couldn't find/remove all jobs" in failure(pool, "condor_rm", "-all", user="bob")
     assert "Couldn't find" in failure(pool, "condor_rm", "")
+    assert failure(pool, "condor_rm", "-held") == "Couldn't find/remove all held jobs"
     assert len(pool.jobs(f"ClusterId == {c} && JobStatus == 1")) == 2
     assert out(pool, "condor_rm", "-const", f"ClusterId == {c}", "-reason", "typo") == (
         f"All jobs matching constraint (ClusterId == {c}) have been marked for removal\n"

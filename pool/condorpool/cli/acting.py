@@ -10,7 +10,7 @@ from typing import NamedTuple
 from condorpool.cli.choosing import CONSTRAINT, NAME, chosen_pool, constraint_of
 from condorpool.cli.options import Arguments, Option, UsageError
 from condorpool.client.selection import select
-from condorpool.job import JobId
+from condorpool.job import JobId, Status
 from condorpool.wire.messages.queue import WHOLE_CLUSTER, Act, Action, Outcome, Result, Selection
 
 JOBS = "[options] (CLUSTER | CLUSTER.PROCESS | OWNER)..."
@@ -19,6 +19,7 @@ OPTIONS = (
     CONSTRAINT,
     NAME,
     Option("r|eason", "TEXT", "Why, for the job's ad and log"),
+    Option("t|otals", "", "Also say how many jobs had each result"),
 )
 
 
@@ -42,59 +43,76 @@ _WORDINGS: dict[Action, _Wording] = {
 }
 
 
+class _Target(NamedTuple):
+    name: str
+    """Empty for jobs that were named one by one, and are reported so."""
+    selection: Selection
+
+
 class _Report(NamedTuple):
     succeeded: bool
     line: str
 
 
 def act(action: Action, arguments: Arguments) -> int:
-    singles, groups = _targets(arguments)
-    wording, subcode = _WORDINGS[action], arguments.integer("subcode") or 0
-    if abs(subcode) >= 2**31:
-        raise UsageError("-subcode must fit in 32 bits")
-    with chosen_pool(arguments) as pool:
-
-        def ask(selection: Selection) -> Outcome:
-            request = Act(action, selection, arguments.value("reason"), subcode)
-            return pool.links.call(pool.schedd, request)
-
-        def reports() -> Iterator[_Report]:
-            if singles:
-                results = dict(ask(Selection(singles, constraint=constraint_of(arguments))).jobs)
-                yield from (_job_report(job, results.get(job), wording) for job in singles)
-            for name, selection in groups:
-                yield _group_report(name, ask(selection), wording)
-
-        failed = False
-        for succeeded, line in reports():
-            print(line, file=sys.stdout if succeeded else sys.stderr)
-            failed |= not succeeded
+    failed = False
+    for succeeded, line in _reports(action, arguments):
+        print(line, file=sys.stdout if succeeded else sys.stderr)
+        failed |= not succeeded
     return int(failed)
 
 
-def _targets(arguments: Arguments) -> tuple[list[JobId], list[tuple[str, Selection]]]:
-    """Single jobs, and groups with their description. A constraint narrows those that are named."""
-    constraint = constraint_of(arguments)
-    singles: dict[JobId, None] = {}
-    groups = []
-    for word in arguments.words:
+def _reports(action: Action, arguments: Arguments) -> Iterator[_Report]:
+    wording, subcode = _WORDINGS[action], arguments.integer("subcode") or 0
+    if abs(subcode) >= 2**31:
+        raise UsageError("-subcode must fit in 32 bits")
+    targets = _targets(arguments)
+    with chosen_pool(arguments) as pool:
+        for name, selection in targets:
+            request = Act(action, selection, arguments.value("reason"), subcode)
+            outcome = pool.links.call(pool.schedd, request)
+            if arguments.has("totals"):
+                yield _Report(True, _totals(outcome))
+            if name:
+                yield _group_report(name, outcome, wording)
+            else:
+                results = dict(outcome.jobs)
+                yield from (_job_report(job, results.get(job), wording) for job in selection.jobs)
+
+
+def _targets(arguments: Arguments) -> list[_Target]:
+    """A constraint narrows what is named, and stands alone if nothing is."""
+    held = arguments.has("held")
+    jobs = "held jobs" if held else "jobs"
+    constraint = constraint_of(arguments, f"JobStatus == {Status.HELD:d}" if held else "")
+    if not arguments.words:
+        if not (constraint or arguments.has("all")):
+            raise UsageError("no jobs were named: give ids, an owner, -constraint or -all")
+        typed = " && ".join(f"({text})" for text in arguments.values(CONSTRAINT.name))
+        name = f"{jobs} matching constraint {typed}" if typed else jobs
+        return [_Target(name, Selection(constraint=constraint))]
+    if arguments.has("all"):
+        raise UsageError("-all cannot be combined with jobs or owners")
+    singles, groups = Selection(constraint=constraint), []
+    for word in dict.fromkeys(arguments.words):
         selection = select([word], constraint)
         if selection.owners:
-            groups.append((f'jobs of user "{word}"', selection))
+            groups.append(_Target(f'{jobs} of user "{word}"', selection))
         elif selection.jobs[0][1] == WHOLE_CLUSTER:
-            groups.append((f"jobs in cluster {selection.jobs[0][0]}", selection))
+            groups.append(_Target(f"{jobs} in cluster {selection.jobs[0][0]}", selection))
         else:
-            singles[selection.jobs[0]] = None
-    if arguments.words and arguments.has("all"):
-        raise UsageError("-all cannot be combined with jobs or owners")
-    if constraint and not arguments.words:
-        typed = " && ".join(f"({text})" for text in arguments.values(CONSTRAINT.name))
-        groups.append((f"jobs matching constraint {typed}", Selection(constraint=constraint)))
-    elif arguments.has("all"):
-        groups.append(("jobs", Selection()))
-    if not (singles or groups):
-        raise UsageError("no jobs were named: give ids, an owner, -constraint or -all")
-    return list(singles), groups
+            singles.jobs.extend(selection.jobs)
+    return [_Target("", singles), *groups] if singles.jobs else groups
+
+
+def _totals(outcome: Outcome) -> str:
+    titles: dict[Result, str] = {
+        "done": "Succeeded",
+        "wrong-status": "Bad Status",
+        "already": "Already Done",
+        "denied": "Permission Denied",
+    }
+    return ", ".join(f"{outcome.counts.get(result, 0)} {titles[result]}" for result in titles)
 
 
 def _job_report(job: JobId, result: Result | None, wording: _Wording) -> _Report:

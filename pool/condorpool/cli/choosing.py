@@ -28,7 +28,7 @@ def constraint_of(arguments: Arguments, *implied: str) -> str:
     return " && ".join(f"({clause}\n)" for clause in clauses if clause)
 
 
-def limit_of(arguments: Arguments, name: str = "limit") -> int | None:
-    """A negative limit is none, as in HTCondor."""
-    limit = arguments.integer(name)
-    return None if limit is None or limit < 0 else min(limit, 2**62)
+def limit_of(arguments: Arguments) -> int | None:
+    """A limit below 1 is none, as in HTCondor."""
+    limit = arguments.integer("limit") or 0
+    return min(limit, 2**62) if limit > 0 else None

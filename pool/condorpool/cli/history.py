@@ -38,6 +38,7 @@ COMMAND = Command(
         Option("st|ream-results", "", "Accepted: results are always streamed"),
         WIDE,
         *custom.OPTIONS,
+        custom.APPEND,
     ),
     (
         "condor_history -limit 10",
@@ -54,8 +55,9 @@ def main(argv: list[str]) -> int:
         if printer:
             printer.print(_records(pool, arguments, printer.attributes))
         else:
-            ads = _records(pool, arguments, attributes_of(HISTORY))
-            sys.stdout.writelines(laid_out(HISTORY, ads, line_width(arguments)))
+            layout = HISTORY + custom.appended_columns(arguments)
+            ads = _records(pool, arguments, attributes_of(layout))
+            sys.stdout.writelines(laid_out(layout, ads, line_width(arguments)))
     return 0
 
 

@@ -67,5 +67,7 @@ def _dispatch(program: str, argv: list[str]) -> int:
     if name not in COMMANDS:
         hint = did_you_mean(name, COMMANDS) or f"`{program} -help` lists them"
         raise Error(f"there is no command {argv[0]!r}; {hint}")
+    if argv[1:] in (["-version"], ["--version"]):
+        return _dispatch(program, ["version"])
     status: int = import_module(f"condorpool.cli.{name}").main(argv[1:])
     return status

@@ -29,8 +29,8 @@ COMMAND = Command(
     "condor_q [options] [CLUSTER | CLUSTER.PROCESS | OWNER]...",
     "Show jobs in the queue: your own (for an admin, all), with a line for each batch.",
     (
-        Option("all|users", "", "Everyone's jobs"),
-        Option("sub|mitter", "OWNER", "This user's jobs, in every schedd"),
+        Option("al|lusers all-|users", "", "Everyone's jobs"),
+        Option("s|ubmitter", "OWNER", "This user's jobs, in every schedd"),
         Option("g|lobal", "", "Ask every schedd"),
         NAME,
         CONSTRAINT,
@@ -44,10 +44,11 @@ COMMAND = Command(
         Option("t|otals", "", "Only the totals"),
         Option("cp|utime", "", "CPU time in place of run time"),
         Option("cu|rrentrun", "", "The run time of the current attempt alone"),
-        Option("bet|ter-analyze an|alyze", "", "Say why jobs do not run"),
+        Option("be|tter-analyze an|alyze", "", "Say why jobs do not run"),
         Option("st|ream-results", "", "Accepted: results are always streamed"),
         WIDE,
         *custom.OPTIONS,
+        custom.APPEND,
     ),
     (
         "condor_q",
@@ -70,6 +71,8 @@ def main(argv: list[str]) -> int:
     selection, printer = _selection(arguments), custom.chosen_printer(arguments)
     with chosen_pool(arguments) as pool:
         schedds = _Schedds(pool, arguments.has("global", "submitter"))
+        if arguments.has("dag"):
+            selection = _with_nodes(pool, selection)
         if arguments.has("better-analyze"):
             from condorpool.cli import why
 
@@ -123,7 +126,7 @@ def _show_queue(pool: Pool, selection: Selection, arguments: Arguments) -> None:
     print(f"\n\n-- Schedd: {pool.schedd} : <{pool.links.settings.pool}> @ {when}")
     if arguments.has("totals"):
         counts = count_jobs(pool.summaries(selection))
-    elif arguments.has("nobatch", "dag", "limit", *_VIEWS) and not arguments.has("batch"):
+    elif arguments.has("nobatch", "dag", "limit", "aaf", *_VIEWS) and not arguments.has("batch"):
         counts = _show_jobs(pool, selection, arguments)
         if arguments.has("running", "idle"):
             return
@@ -147,8 +150,6 @@ def _show_batches(pool: Pool, selection: Selection, cut: int | None) -> Counter[
 
 def _show_jobs(pool: Pool, selection: Selection, arguments: Arguments) -> Counter[int]:
     layout, counts = _layout(arguments), Counter[int]()
-    if arguments.has("dag"):
-        selection = _with_nodes(pool, selection)
     attributes = [*attributes_of(layout), "JobStatus"]
     ads = _counted(pool.jobs(selection, attributes=attributes, limit=limit_of(arguments)), counts)
     if arguments.has("dag"):
@@ -166,7 +167,7 @@ def _layout(arguments: Arguments) -> Layout:
         "currentrun": (jobs.RUN_TIME, jobs.CURRENT_RUN),
     }
     instead = dict(swaps[flag.name] for flag in arguments.all(*swaps))
-    return tuple(instead.get(column, column) for column in layout)
+    return (*(instead.get(each, each) for each in layout), *custom.appended_columns(arguments))
 
 
 def _counted(ads: Iterable[ClassAd], counts: Counter[int]) -> Iterator[ClassAd]:

@@ -6,8 +6,12 @@ from condorpool.cli.options import Command, Option
 COMMAND = Command(
     f"condor_rm {JOBS}",
     "Remove jobs. Those that run are stopped first.",
-    (*OPTIONS, Option("f|orcex", "", "Drop jobs that were removed already, and linger as X")),
-    ("condor_rm 12.3", "condor_rm -constraint 'JobStatus == 5'", "condor_rm -all"),
+    (
+        *OPTIONS,
+        Option("he|ld ho|ld", "", "Only those that are held"),
+        Option("f|orcex", "", "Drop jobs that were removed already, and linger as X"),
+    ),
+    ("condor_rm 12.3", "condor_rm -held 12", "condor_rm -all"),
 )
 
 

@@ -30,20 +30,21 @@ COMMAND = Command(
         Option("cl|aimed r|un", "", "Claimed slots, and whose they are"),
         Option("gpu|s", "", "Slots with GPUs"),
         Option("com|pact", "", "A line for each worker"),
-        Option("ser|ver", "", "Slots' resources"),
+        Option("se|rver", "", "Slots' resources"),
         Option("stat|e", "", "Slots' states, and for how long"),
         Option("star|td sl|ots", "", "Slots, which is the default"),
         Option("sc|hedd", "", "Schedds"),
         Option("sub|mitters", "", "Users with jobs in a queue"),
         Option("col|lector", "", "The collector and its shards, with their duty cycles"),
-        Option("neg|otiator", "", "The negotiator"),
-        Option("any", "", "Ads of every type"),
+        Option("n|egotiator", "", "The negotiator"),
+        Option("an|y", "", "Ads of every type"),
         Option("subs|ystem", "TYPE", "Ads of this MyType, such as WorkerGroup or Operator"),
         Option("t|otals", "", "Only the totals"),
         Option("so|rt", "EXPRESSION", "Order by this, and then by name"),
         Option("lim|it", "COUNT", "At most this many ads"),
         WIDE,
         *custom.OPTIONS,
+        custom.APPEND,
     ),
     (
         "condor_status -compact",
@@ -124,12 +125,13 @@ def _print_slot_totals(pool: Pool, view: _View) -> None:
 
 
 def _print_table(pool: Pool, view: _View, arguments: Arguments) -> None:
-    attributes = [*attributes_of(view.layout), *slots.STATE_TOTALS]
+    layout = view.layout + custom.appended_columns(arguments)
+    attributes = [*attributes_of(layout), *slots.STATE_TOTALS]
     ads, failure = _fetch(pool, view, attributes, arguments)
     totals = _totals(view, ads)
     if ads and not (totals and arguments.has("totals")):
         rows = slots.machines(ads) if view.layout is slots.COMPACT else ads
-        lines = laid_out(view.layout, rows, line_width(arguments))
+        lines = laid_out(layout, rows, line_width(arguments))
         print(next(lines))
         sys.stdout.writelines(lines)
     sys.stdout.writelines(totals)

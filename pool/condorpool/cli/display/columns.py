@@ -48,7 +48,7 @@ def percent(name: str) -> Cell:
 
 
 def date(name: str) -> Cell:
-    return Cell(lambda ad: as_date(ad.integer(name)), name)
+    return Cell(lambda ad: as_date(at) if (at := ad.integer(name)) else "", name)
 
 
 def time_since(name: str) -> Cell:

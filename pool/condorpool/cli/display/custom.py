@@ -10,6 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from condorpool.classad import ClassAd
+from condorpool.cli.display.columns import Cell, Column, Layout
 from condorpool.cli.display.fields import JOB_ID, Field, field, formatted
 from condorpool.cli.display.table import Heading, table
 from condorpool.cli.options import Arguments, Given, Option, UsageError
@@ -22,6 +23,7 @@ OPTIONS = (
     Option("l|ong", "", "Whole ads; -long:json, -long:jsonl and -long:new choose their form"),
     Option("js|on", "", "Whole ads, as a JSON array"),
     Option("jsonl", "", "Whole ads, as one JSON object on each line"),
+    Option("x|ml", "", "Whole ads, as XML"),
     Option("at|tributes", "NAME,NAME", "Only these attributes of whole ads"),
     Option(
         "auto|format af",
@@ -31,6 +33,7 @@ OPTIONS = (
     ),
     Option("f|ormat", "FORMAT EXPRESSION", "A value, formatted as by printf"),
 )
+APPEND = Option("aaf", "EXPRESSION...", "Add columns with these values to the table")
 
 _FORMS: "dict[str, Form]" = {"long": "long", "new": "new", "json": "json", "jsonl": "jsonl"}
 _CONVERSIONS = "rVTY"
@@ -49,26 +52,32 @@ class Printer(NamedTuple):
 
 def chosen_printer(arguments: Arguments) -> Printer | None:
     """None if the tool's own table is wanted."""
+    forms = [flag.qualifier or flag.name for flag in arguments.all("long", "json", "jsonl", "xml")]
+    names = ",".join(arguments.values("attributes")).replace(",", " ").split()
     if flags := arguments.all("autoformat", "format"):
-        return _field_printer(flags)
-    names = ",".join(arguments.values("attributes")).replace(",", " ").split() or None
-    if flags := arguments.all("long", "json", "jsonl"):
-        return Printer(names, partial(_whole_ads, names, _form(flags)))
-    return Printer(names, partial(_whole_ads, names, "long")) if names else None
+        printer = _field_printer(flags)
+        if not forms:
+            return printer
+        names += printer.attributes or ()
+    if not (forms or names):
+        return None
+    form = next((form for form in forms if form != "long"), "long")
+    if form not in (*_FORMS, "xml"):
+        raise UsageError(f"there is no form {form!r}; there are {', '.join(_FORMS)} and xml")
+    return Printer(names or None, partial(_whole_ads, names, form))
 
 
-def _form(flags: list[Given]) -> "Form":
-    named = [flag.qualifier or flag.name for flag in flags]
-    name = next((name for name in named if name != "long"), "long")
-    if name not in _FORMS:
-        raise UsageError(f"there is no form {name!r}; there are {', '.join(_FORMS)}")
-    return _FORMS[name]
+def appended_columns(arguments: Arguments) -> Layout:
+    fields = [each for flag in arguments.all("aaf") for each in _fields(flag)]
+    return tuple(Column(each.label, 0, Cell(each.show, " ".join(each.reads))) for each in fields)
 
 
-def _whole_ads(names: list[str] | None, form: "Form", ads: Iterable[ClassAd]) -> Iterator[str]:
+def _whole_ads(names: list[str], form: str, ads: Iterable[ClassAd]) -> Iterator[str]:
     from condorpool.classad.formats import printed
+    from condorpool.cli.display.xml import as_xml
 
-    return printed((ad.project(names) for ad in ads) if names else ads, form)
+    chosen = (ad.project(names) for ad in ads) if names else ads
+    return printed(chosen, _FORMS[form]) if form in _FORMS else as_xml(chosen)
 
 
 def _field_printer(flags: list[Given]) -> Printer:
@@ -81,13 +90,12 @@ def _field_printer(flags: list[Given]) -> Printer:
     attributes = sorted({name for each in fields for name in each.reads})
     if all(flag.name == "format" for flag in flags):
         return Printer(attributes, partial(_lines, fields, "", "", ""))
+    if "h" in letters:
+        return Printer(attributes, partial(_headed, fields, letters))
     if "l" in letters:
         fields = list(map(_labelled, fields))
-    elif "h" in letters:
-        return Printer(attributes, partial(_headed, fields, letters))
-    return Printer(
-        attributes, partial(_lines, fields, "\n" * ("g" in letters), _separator(letters), "\n")
-    )
+    start = "\n" if "g" in letters else ""
+    return Printer(attributes, partial(_lines, fields, start, _separator(letters), "\n"))
 
 
 def _fields(flag: Given) -> list[Field]:
