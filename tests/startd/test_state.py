@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 from condorpool.classad import ClassAd, Expr
 from condorpool.config import Config, Layer
 from condorpool.errors import Error
-from condorpool.job.slots import Host, new_worker_slots
+from condorpool.job.slots import Host, new_worker_slots, verify_worker
 from condorpool.startd import events
 from condorpool.startd.events import Key, Usage, Wanted
 from condorpool.startd.state import Identity, WorkerState
 from condorpool.wire.messages import worker as wire
 from condorpool.wire.messages.collector import Drain
-from condorpool.wire.messages.files import Attempt
+from condorpool.wire.messages.files import Attempt, File
 
 SCHEDD = "schedd-0"
 GPUS = {"GPU-a": {"Capability": 7.0}, "GPU-b": {"Capability": 8.0}, "GPU-c": {"Capability": 9.0}}
@@ -151,6 +151,15 @@ def test_a_job_may_checkpoint_on_its_kill_signal(why, wanted):
     assert worker.feed(events.Exited(key, code=85)) == [events.Collect(key, wanted)]
 
 
+def test_a_removal_ends_the_upload_of_outputs():
+    worker = Worker()
+    key = worker.run()
+    worker.feed(events.Exited(key, code=0))
+    [report] = worker.feed(events.Collected(key, [File("large", digest="0" * 64)]))
+    [again] = worker.hear(wire.StopJob(key.attempt, "remove"))
+    assert (len(report.ended.outputs), len(again.ended.outputs)) == (1, 0)
+
+
 def test_jobs_on_a_reused_claim_cost_the_collector_nothing():
     worker = Worker()
     key = worker.run()
@@ -244,8 +253,21 @@ def test_static_slots():
     assert kinds(worker.claim(id) for id in "abcd") == ["ClaimGranted"] * 3 + ["ClaimEnded"]
     worker.hear(wire.ReleaseClaim("b"))
     assert [ad.get("ClaimId") for ad in worker.ads.values()] == ["a", None, "c"]
-    with pytest.raises(Error, match="need more Cpus"):
-        Worker(NUM_SLOTS=5)
+
+
+@pytest.mark.parametrize(
+    ("knobs", "cause"),
+    [
+        ({"NUM_CPUS": 4, "NUM_SLOTS": 5}, "need more Cpus"),
+        ({"NUM_SLOTS_TYPE_1": 1, "SLOT_TYPE_1": "cpus=two"}, "cannot read 'two'"),
+        ({"NUM_SLOTS_TYPE_1": 1, "SLOT_TYPE_1": "cpus=-1"}, "cannot read '-1'"),
+        ({"STARTER_JOB_ENVIRONMENT": '"A=1'}, "STARTER_JOB_ENVIRONMENT"),
+    ],
+)
+def test_a_configuration_that_no_worker_could_start_with(knobs, cause):
+    verify_worker(configured(NUM_SLOTS=64))
+    with pytest.raises(Error, match=cause):
+        verify_worker(configured(**knobs))
 
 
 def test_the_autoscaler_sees_the_slot_that_a_worker_would_offer():

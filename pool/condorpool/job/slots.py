@@ -14,6 +14,7 @@ from condorpool.classad import Attrs, ClassAd, Expr, ParseError, Stored, parse, 
 from condorpool.config import Config
 from condorpool.errors import Error
 from condorpool.job.resources import STANDARD, Share, device_attribute, provisioned
+from condorpool.job.words import read_environment
 
 MAX_SLOTS = 4096
 UNKNOWN_DISK = 100 << 20
@@ -53,9 +54,20 @@ class Host(NamedTuple):
 
 def new_worker_slots(config: Config, gpus: int = 0, name: str = "new-worker") -> list[Attrs]:
     """The whole ads of an idle worker that does not exist yet. Its GPUs have no properties."""
-    host = Host(name, gpus={f"GPU-{index}": {} for index in range(gpus)})
+    host = Host(name, gpus=_nameless(gpus))
     shared = policy_ad(config, host) | hardware_ad(config, host)
     return [ClassAd(shared | slot).own() for slot in slot_layout(config, host)]
+
+
+def verify_worker(config: Config, gpus: int = 0) -> None:
+    """Raise `Error` for what the knob table cannot see, and would keep a worker from starting."""
+    try:
+        read_environment(config.text("STARTER_JOB_ENVIRONMENT"))
+    except Error as error:
+        raise Error(f"STARTER_JOB_ENVIRONMENT: {error}") from error
+    # Where the size is left to be detected, any number of slots may turn out to fit.
+    ample = Host("", MAX_SLOTS, 1 << 30, 1 << 40, _nameless(gpus))
+    slot_layout(config, ample)
 
 
 def policy_ad(config: Config, host: Host) -> Attrs:
@@ -111,7 +123,9 @@ def slot_layout(config: Config, host: Host) -> list[Attrs]:
     spare = {name: n - sum(s.get(name, 0) for s in sizes) for name, n in whole.amounts.items()}
     sharers = Counter(name for size in sizes for name in whole.amounts if name not in size)
     if short := [name for name in spare if spare[name] < sharers[name] * (name in STANDARD)]:
-        raise Error(f"the configured slots need more {short[0]} than this worker has")
+        raise Error(
+            f"the slots of NUM_SLOTS or SLOT_TYPE_* need more {short[0]} than this worker has"
+        )
     unassigned = {name: iter(ids) for name, ids in whole.devices.items()}
     slots: list[Attrs] = []
     for number, (kind, size) in enumerate(zip(types, sizes, strict=True), 1):
@@ -131,6 +145,10 @@ def slot_layout(config: Config, host: Host) -> list[Attrs]:
             slot["PartitionableSlot"] = True
         slots.append(slot | provisioned(Share({n: size[n] for n in whole.amounts}, devices)))
     return slots
+
+
+def _nameless(gpus: int) -> dict[str, Attrs]:
+    return {f"GPU-{index}": {} for index in range(gpus)}
 
 
 def _stored(config: Config, knob: str) -> Stored:
@@ -192,11 +210,12 @@ def _read_size(text: str, whole: Share) -> dict[str, int]:
     size = {}
     for name, total in whole.amounts.items():
         amount = given.get(name.lower()) or given.get("", "auto")
-        try:
-            if amount.endswith("%"):
-                size[name] = int(total * Fraction(amount[:-1]) / 100)
-            elif amount != "auto":
-                size[name] = int(total * Fraction(amount) if "/" in amount else amount)
-        except (ValueError, ZeroDivisionError):
-            raise Error(f"cannot read {amount!r} in the slot type {text!r}") from None
+        if re.fullmatch(r"\d{1,18}", amount):
+            size[name] = int(amount)
+        elif re.fullmatch(r"\d{1,9}(\.\d{1,9})?%", amount):
+            size[name] = int(total * Fraction(amount[:-1]) / 100)
+        elif re.fullmatch(r"\d{1,9}/[1-9]\d{0,9}", amount):
+            size[name] = int(total * Fraction(amount))
+        elif amount != "auto":
+            raise Error(f"cannot read {amount!r} in the slot type {text!r}")
     return size

@@ -147,7 +147,7 @@ class Runner:
 
     def report(self, key: Key, ended: JobEnded) -> None:
         execution = self.executions[key]
-        if not execution.blobs:
+        if not (execution.blobs and ended.outputs):
             self._links.send(key.schedd, ended)
         elif link := self._links.current(key.schedd):
             self._begin(execution, self._deliver(link, execution, ended))

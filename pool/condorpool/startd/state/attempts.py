@@ -6,6 +6,8 @@ each new link until its schedd has stored it.
 
 from signal import SIGKILL
 
+from msgspec.structs import replace
+
 from condorpool.classad import ClassAd
 from condorpool.config import Config
 from condorpool.startd import events
@@ -98,6 +100,13 @@ class Attempts:
         if run.phase < Phase.COLLECTING and not run.killed:
             run.condemn(verdict)
             self._out.put(events.Signal(run.key, SIGKILL))
+
+    def drop_outputs(self, run: Run) -> None:
+        """Its job was removed, and the schedd may no longer take the outputs that are on their way."""
+        run.removed = True
+        if run.result and run.result.outputs:
+            run.result = replace(run.result, outputs=[])
+            self._out.put(events.Report(run.key, run.result))
 
     def discard(self, run: Run) -> None:
         """Its schedd wants to hear no more of it."""

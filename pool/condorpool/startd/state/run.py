@@ -44,6 +44,7 @@ class Run:
     may_checkpoint: bool = True
     kill_at: float = NEVER
     killed: bool = False
+    removed: bool = False
     stale: bool = False
     """Its schedd wants to hear no more of it."""
     exit_code: int | None = None
@@ -129,8 +130,9 @@ class Run:
     def conclude(self, collected: Collected, now: float) -> JobEnded:
         self.usage.disk = max(self.usage.disk, collected.disk)
         ended = JobEnded(self.key.attempt, "exited", self.started, self.exit_code, self.signal)
-        ended.outputs, ended.usage = collected.files, self.usage_attrs(now)
-        if collected.files:
+        ended.usage = self.usage_attrs(now)
+        if collected.files and not self.removed:
+            ended.outputs = collected.files
             ended.usage["BytesRecvd"] = sum(file.size for file in collected.files)
         if verdict := self.verdict or collected.failure:
             ended.outcome, ended.reason, ended.hold_code, ended.hold_subcode = verdict

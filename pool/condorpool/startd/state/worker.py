@@ -120,6 +120,8 @@ class WorkerState:
 
     def _stop(self, schedd: str, stop: wire.StopJob) -> None:
         if run := self.runs.get(Key(schedd, stop.attempt)):
+            if stop.why == "remove":
+                self._attempts.drop_outputs(run)
             verdict = Verdict("evicted", f"The schedd asked to {stop.why} the job")
             if stop.fast:
                 self._attempts.kill(run, verdict)
