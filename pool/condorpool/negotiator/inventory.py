@@ -66,6 +66,7 @@ class Inventory:
             self.relist_machine(machine)
 
     def advance(self, now: float) -> None:
+        self.market.sweep()
         for machine in self.health.advance(now):
             self.relist_machine(machine)
         while self._holds:
@@ -127,6 +128,7 @@ class Inventory:
 
     def _remove(self, name: str) -> None:
         if slot := self.slots.pop(name, None):
+            slot.close()
             self.market.put(name, None)
             self.weight = self.weight - slot.weight if self.slots else 0.0
             for claimed in list(slot.tenants.values()):

@@ -25,6 +25,7 @@ Work: TypeAlias = Generator[None, None, T]
 
 STRIDE = 64
 """How many offers are looked at between two chances to pause."""
+SWEEP = 20_000
 SPARE_RANKINGS = 8
 """How many are kept that no job uses now, for the next job of their kind."""
 
@@ -74,6 +75,13 @@ class Ranking:
                 self.arrivals.append(place)
             if len(self._changed) % STRIDE == 1:
                 yield
+
+    def clear(self) -> list[Place]:
+        """Give up every place."""
+        places = [*self.arrivals, *self._by_name.values()]
+        self.arrivals, self._by_name = [], {}
+        self.places.clear()
+        return places
 
     def _place(self, offer: Offer) -> Place:
         slot, job = offer.slot, self._job
@@ -152,6 +160,7 @@ class Market:
         self.offers: dict[str, Offer] = {}
         self._vocabulary = vocabulary
         self._rankings: dict[Hashable, Ranking] = {}
+        self._litter: list[Place] = []
 
     def put(self, name: str, offer: Offer | None) -> None:
         """Replace what a slot offers."""
@@ -176,4 +185,8 @@ class Market:
         """Forget the others, but for the last few that were asked for and cannot go stale."""
         for age, (kind, ranking) in enumerate(reversed(list(self._rankings.items()))):
             if ranking not in in_use and (age >= spare or ranking.timed):
-                del self._rankings[kind]
+                self._litter += self._rankings.pop(kind).clear()
+
+    def sweep(self) -> None:
+        """Free a part of the forgotten rankings: all at once would stall a large pool."""
+        del self._litter[-SWEEP:]

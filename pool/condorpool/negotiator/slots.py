@@ -81,6 +81,10 @@ class Slot:
         if change.whole or "SlotWeight" in change.changed:
             self.weight = max(0.0, self.whole.ad.number("SlotWeight", self.whole.cpus))
 
+    def close(self) -> None:
+        """Break the cycle with its offer: daemons seldom look for old garbage."""
+        self._whole = None
+
     @property
     def whole(self) -> Offer:
         """What it would offer with no claim on it."""
