@@ -11,9 +11,11 @@ import pytest
 import condorpool
 from condorpool import Error, EventKind, Expr, Status
 from condorpool.client import locks
+from condorpool.client.courier.post import Post
 from condorpool.client.profile import NoPool, find_profile, publish_local
 from condorpool.client.selection import select
-from tests.client.support import client
+from tests.client.support import client, has_courier
+from tests.harness import wait_for
 
 
 @pytest.fixture
@@ -93,6 +95,8 @@ def test_a_mounted_credential_is_a_profile_and_outlasts_a_restart(make_pool, tmp
     pool.start(ann.schedd)
     found = {name: [ad["Owner"] for ad in ann.at(name).history()] for name in ann.schedds}
     assert found.pop(ann.schedd) == ["ann"] and list(found.values()) == [[]]
+    pool.processes.stop()
+    wait_for(lambda: not has_courier(Post(ann.links.profile, ann.schedd).folder))
 
 
 def test_a_second_terminal_finds_the_one_local_pool_that_runs(tmp_path, monkeypatch):

@@ -39,9 +39,10 @@ MAKE = "shell = echo $(Process) > made.$(Process)\nshould_transfer_files = YES\n
 
 
 def kill_courier_and_parent(pid):
-    os.kill(parent_of(pid), signal.SIGKILL)
-    os.kill(pid, signal.SIGKILL)
-    wait_for(lambda: not is_alive(pid))
+    both = (parent_of(pid), pid)
+    for each in both:
+        os.kill(each, signal.SIGKILL)
+    wait_for(lambda: not any(map(is_alive, both)))
 
 
 @contextmanager
@@ -80,7 +81,8 @@ def test_kills_at_any_moment_neither_lose_nor_double_an_event(pool):
         pid = courier_pid(pool, other_than=pid)
         time.sleep(chance.uniform(0, 0.08))
         kill_courier_and_parent(pid)
-        wait_for(lambda: client(pool) and has_courier(post(pool).folder))
+        client(pool)
+        assert has_courier(post(pool).folder)
     (pool.work / "go").touch()
     pool.run("condor_wait", "log")
     once = {(cluster, proc): 1 for proc in range(jobs + 1)}

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from condorpool import Error, Executor, JobFailed, connect
-from tests.client.support import client
+from condorpool.client.courier.post import Post
+from tests.client.support import client, has_courier
 from tests.harness import DEADLINE, wait_for
 
 pytestmark = pytest.mark.live
@@ -130,5 +131,6 @@ def test_without_a_shared_file_system_the_workers_own_python_is_used(pool, monke
     monkeypatch.chdir(pool.work)
     monkeypatch.setenv("XDG_STATE_HOME", str(pool.work / "state"))
     (profile := pool.profile("ann")).joinpath("profile.json").unlink()
-    with Executor(pool=connect(profile)) as executor:
+    with Executor(pool=(ann := connect(profile))) as executor:
         assert executor.submit(lambda: sys.executable).result(DEADLINE) == sys.executable
+    wait_for(lambda: not has_courier(Post(ann.links.profile, ann.schedd).folder))

@@ -53,6 +53,8 @@ class Courier:
         self._last_submit = self._last_work = time.monotonic()
         self._runner_starts: dict[str, float] = {}
         self._trouble = ""
+        self._idle = False
+        """Whether nothing was outstanding when the schedd was last heard."""
 
     def run(self) -> None:
         """Until nothing is outstanding, or the pool or our state folder is gone."""
@@ -65,7 +67,8 @@ class Courier:
                 if str(error) != self._trouble:
                     note(f"will try again: {error}")
                 self._trouble = str(error)
-            if (away := time.monotonic() - self._last_work) > GIVE_UP:
+            away = time.monotonic() - self._last_work
+            if away > (LINGER if self._idle else GIVE_UP) and self._retire(None):
                 return
             time.sleep(min(LONGEST_WAIT, 0.05 + away / 50))
 
@@ -76,11 +79,14 @@ class Courier:
         while True:
             mail = self._round(connection, wait)
             dags = self._tend_runners()
-            if mail.events or mail.outstanding or dags:
+            self._idle = not (mail.events or mail.outstanding or dags)
+            if not self._idle:
                 self._last_work = time.monotonic()
             elif time.monotonic() - self._last_work > LINGER and self._retire(connection):
                 return
             wait = LONGEST_WAIT if mail.outstanding and not dags else RUNNER_CHECK
+            if len(mail.events) >= max(1, mail.outstanding):
+                wait = 0.0  # these may have been the last
 
     def _round(self, connection: BlockingConnection, wait: float) -> Mail:
         # A submitter leaves its mark just after its events, so look often just after those.
@@ -151,19 +157,27 @@ class Courier:
                 cluster = os.path.basename(ticket)
                 self._post.detach(lock, "condorpool.dag", self._post.schedd, cluster, ticket)
 
-    def _retire(self, connection: BlockingConnection) -> bool:
-        """Give up the post, unless a submit is under way or has just ended."""
-        with locks.claim(self._post.path("submit.lock")) as quiet:
-            if quiet is None or self._post.entries("unlogged"):
+    def _retire(self, connection: BlockingConnection | None) -> bool:
+        """Give up the post, unless a submit is under way or has just ended.
+
+        Without the schedd's last word, `busy` stays, and the next tool starts a courier to ask.
+        """
+        with suppress(FileNotFoundError), locks.claim(self._post.path("submit.lock")) as quiet:
+            if quiet is None:
                 return False
-            mail = connection.call(FetchMail(self._mailbox), ANSWER_TIMEOUT)
-            if mail.events or mail.outstanding:
+            if self._idle and self._post.entries("unlogged"):
+                self._idle = False
                 return False
-            for name in ("busy", "courier.pid"):
+            if connection:
+                mail = connection.call(FetchMail(self._mailbox), ANSWER_TIMEOUT)
+                if mail.events or mail.outstanding:
+                    return False
                 with suppress(FileNotFoundError):
-                    os.unlink(self._post.path(name))
+                    os.unlink(self._post.path("busy"))
+            with suppress(FileNotFoundError):
+                os.unlink(self._post.path("courier.pid"))
             fcntl.flock(self._lock, fcntl.LOCK_UN)
-            return True
+        return True
 
 
 def _logs(event: Event) -> set[str]:
