@@ -1,0 +1,109 @@
+"""`kubectl condor` finds the pool, a credential and a way in by itself."""
+
+import os
+import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import yaml
+
+from e2e.harness import ROOT, run, wait_for
+
+JOB = "executable = /bin/true\ntransfer_executable = false\nlog = log\nqueue"
+
+
+@pytest.fixture(scope="module")
+def pool(shared_namespace):
+    return shared_namespace.pool(users=[{"name": "alice"}, {"name": "Bob.Smith"}]).ready()
+
+
+def forwards(pool):
+    """The process ids of this user's port-forwards to the pool."""
+    listing = run("ps", "-ww", "-eo", "pid,args").stdout.splitlines()
+    return {
+        int(words[0])
+        for words in map(str.split, listing)
+        if words[1] == "kubectl"
+        and {f"--namespace={pool.namespace.name}", "port-forward"} <= {*words}
+    }
+
+
+def grant(pool, person, *secrets):
+    """Apply the example's Role for a person, who may then read these Secrets."""
+    role, binding = yaml.safe_load_all((ROOT / "examples" / "user-access.yaml").read_text())
+    role["metadata"]["name"] = binding["metadata"]["name"] = binding["roleRef"]["name"] = person
+    role["rules"][-1]["resourceNames"] = list(secrets)
+    binding["subjects"][0]["name"] = person
+    pool.namespace.apply(role, binding)
+
+
+def test_the_current_context_is_enough_and_a_switch_is_seen_at_once(pool, tmp_path):
+    kubeconfig = tmp_path / "kubeconfig"
+    kubeconfig.write_text(Path(os.environ["KUBECONFIG"]).read_text())
+    env = os.environ | {"KUBECONFIG": str(kubeconfig)}
+
+    def status_in(namespace):
+        run("kubectl", "config", "set-context", "--current", "--namespace", namespace, env=env)
+        return run("kubectl", "condor", "status", "-af", "Machine", env=env, check=False)
+
+    assert status_in(pool.namespace.name).stdout == "test-worker-default-0\n"
+    lost = status_in("kube-public")
+    assert lost.returncode == 1
+    assert "no CondorPool in the current namespace; try `kubectl condor -n " in lost.stderr
+
+
+def test_env_points_htcondors_names_at_the_pool(pool):
+    script = f'eval "$({" ".join(pool.command("env"))})" && condor_status -af Machine'
+    assert run("sh", "-c", script).stdout == "test-worker-default-0\n"
+
+
+def test_rbac_decides_who_one_is(pool):
+    grant(pool, "carol", "test-user-bob-smith")
+    cluster = pool.condor("--as", "carol", "submit", "-terse", input=JOB).stdout.split(".")[0]
+    pool.wait("log")
+    wait_for(lambda: pool.table("history", cluster, "-af", "Owner") == [["Bob.Smith"]])
+
+    refused = pool.condor("--as", "carol", "--credential", "alice", "q", check=False)
+    assert "no credential of pool test that you may read" in refused.stderr
+
+
+def test_one_who_may_be_several_users_is_asked_which(pool):
+    grant(pool, "dave", "test-user-alice", "test-user-bob-smith")
+    assert "may act as alice, Bob.Smith" in pool.condor("--as", "dave", "q", check=False).stderr
+    pool.condor("--as", "dave", "--credential", "alice", "q")
+
+
+def test_a_forward_is_reused_and_replaced_when_it_dies_or_hangs(pool):
+    pool.machines()
+    kept = forwards(pool)
+    pool.machines()
+    assert kept
+    assert forwards(pool) <= kept
+    for number in (signal.SIGKILL, signal.SIGSTOP):
+        for pid in forwards(pool):
+            os.kill(pid, number)
+        assert pool.machines() == {"test-worker-default-0"}
+
+
+def test_commands_at_once_and_interrupted_ones_do_not_disturb_each_other(pool):
+    cluster = pool.submit("executable = /bin/true\nhold = true\nqueue 2000")
+
+    def interrupted():
+        with subprocess.Popen(pool.command("q", "-l"), stdout=subprocess.PIPE) as command:
+            command.stdout.readline()
+            command.kill()
+
+    with ThreadPoolExecutor(4) as threads:
+        cut = threads.submit(interrupted)
+        whole = [threads.submit(pool.condor, "q", cluster, "-l") for _ in range(3)]
+    cut.result()
+    assert [one.result().stdout.count("\nProcId = ") for one in whole] == [2000] * 3
+    pool.condor("rm", cluster)
+
+
+def test_with_two_pools_it_asks_which(pool):
+    pool.namespace.pool("second", paused=True)
+    asked = run("kubectl", "condor", "-n", pool.namespace.name, "q", check=False)
+    assert "several pools (second, test)" in asked.stderr
