@@ -21,7 +21,8 @@ class Condition(_Part):
     type: str
     """`Ready`: the collector, its shards, the negotiator and the schedds answer, and a worker has
     joined if any is wanted. `Valid`: the spec was accepted. `Reconciled`: Kubernetes took every
-    write. `ConfigCurrent`: every daemon runs the current configuration."""
+    write. `ConfigCurrent`: every daemon runs the current configuration. `PodsCurrent`: scaling
+    and upgrading are done."""
     status: Literal["True", "False"]
     """Whether it holds."""
     reason: str

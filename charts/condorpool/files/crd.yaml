@@ -519,7 +519,8 @@ spec:
                     type:
                       description: '`Ready`: the collector, its shards, the negotiator and the schedds answer, and a worker
                         has joined if any is wanted. `Valid`: the spec was accepted. `Reconciled`: Kubernetes took every write.
-                        `ConfigCurrent`: every daemon runs the current configuration.'
+                        `ConfigCurrent`: every daemon runs the current configuration. `PodsCurrent`: scaling and upgrading
+                        are done.'
                       type: string
                     status:
                       description: Whether it holds.

@@ -39,7 +39,7 @@ class Member(NamedTuple):
 
     @property
     def runs_nothing(self) -> bool:
-        """Whether it is known, without asking it, that no job is lost if it goes."""
+        """Whether no job is lost if it goes, should it not answer for itself."""
         unjoined = not (self.worker or self.pod.ready) and self.has_jobs is False
         return unjoined or (self.pod.stopped and not self.busy)
 
@@ -72,6 +72,19 @@ class Group(NamedTuple):
 
     def is_outdated(self, member: Member) -> bool:
         return bool(self.revision) and member.pod.revision != self.revision
+
+    @property
+    def is_current(self) -> bool:
+        """Whether it has the pods that it should, all joined and made from its template."""
+        return (
+            bool(self.spec and self.revision)
+            and list(self.members) == list(range(self.replicas))
+            and (self.size is None or self.size.target == self.replicas)
+            and all(
+                each.worker and each.pod.revision == self.revision and not each.pod.terminating
+                for each in self.members.values()
+            )
+        )
 
     @property
     def problem(self) -> str:

@@ -39,6 +39,8 @@ class Facts(NamedTuple):
     ring: Keyring | None
     view: View
     central: Mapping[str, Pod | None]
+    revisions: Mapping[str, str]
+    """What new central pods would be made from, by role."""
     groups: Sequence[Group]
     tuning: TuningStatus
 
@@ -60,6 +62,7 @@ def status_of(facts: Facts, before: PoolStatus, now: float) -> PoolStatus:
         "Valid": _valid(facts),
         "Reconciled": _reconciled(facts),
         "ConfigCurrent": _config_current(config),
+        "PodsCurrent": _pods_current(facts),
     }
     outside = settings.networks.get(OUTSIDE) if settings else None
     isolation = {worker.ad.text("JobIsolation") for worker in view.workers.values()} - {""}
@@ -90,7 +93,7 @@ def events(before: PoolStatus, after: PoolStatus) -> Iterator[tuple[str, str, bo
             is_news = condition.status != (old.status if old else "False")
         else:
             changed = condition.message != old.message if old else not holds
-            is_news = changed and condition.type != "ConfigCurrent"
+            is_news = changed and condition.type in ("Valid", "Reconciled")
         if is_news:
             yield condition.reason, condition.message, not holds
     for warning in after.config.warnings if after.config else ():
@@ -154,6 +157,18 @@ def _config_current(config: ConfigStatus) -> _Verdict:
     holds = 0 < config.daemons == config.current
     message = f"{config.current} of {config.daemons} daemons run generation {config.generation}"
     return _Verdict(holds, "Current" if holds else "Spreading", message)
+
+
+def _pods_current(facts: Facts) -> _Verdict:
+    behind = [
+        name
+        for name, pod in facts.central.items()
+        if not (pod and pod.ready and pod.revision == facts.revisions[pod.role])
+    ]
+    behind += [f"the group {group.name}" for group in facts.groups if not group.is_current]
+    if behind:
+        return _Verdict(False, "RollingOut", f"waiting for {', '.join(behind)}")
+    return _Verdict(True, "Current", "every pod runs its current template")
 
 
 def _config(facts: Facts) -> ConfigStatus:

@@ -18,6 +18,10 @@ def central_pods(context: Context, schedds: int) -> dict[str, Pod | None]:
     return pods | {name: context.pod(name) for name in schedd_names(schedds)}
 
 
+def central_revisions(context: Context) -> dict[str, str]:
+    return {role: revision_of(context.stateful_set(role)) for role in CENTRAL}
+
+
 def count_schedds(context: Context, spec: PoolSpec, settings: Settings | None) -> int:
     listed = len(settings.networks[CLUSTER].schedds) if settings else 0
     running = max(listed, context.replicas("schedd"))
@@ -53,17 +57,15 @@ async def open_ports(
 
 async def keep_central(context: Context, accepted: Accepted, schedds: int) -> bool:
     """Tell whether all three run the current template."""
-    writer, revisions = context.writer, {}
+    writer, applied = context.writer, []
     for role in CENTRAL:
         replicas = schedds if role == "schedd" else 1
-        applied = await writer.apply(
-            accepted.workloads.central(role, replicas, context.stateful_set(role))
-        )
-        revisions[role] = revision_of(context.stateful_set(role)) if applied else ""
+        manifest = accepted.workloads.central(role, replicas, context.stateful_set(role))
+        applied.append(await writer.apply(manifest))
     await _grow_volumes(context, accepted.spec)
-    pods = list(central_pods(context, schedds).values())
+    pods, revisions = list(central_pods(context, schedds).values()), central_revisions(context)
     # A revision that is not known yet may be a new one for a daemon that has to go first.
-    if all(revisions.values()):
+    if all(applied) and all(revisions.values()):
         for pod in central.pods_to_replace(pods, revisions):
             if await writer.delete(Kind.POD, pod.name):
                 await writer.event("Replaced", f"replacing the outdated pod {pod.name}")

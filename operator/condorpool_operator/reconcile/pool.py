@@ -166,6 +166,7 @@ class Reconciler:
             ring=self._keys.ring,
             view=context.view,
             central=central.central_pods(context, self._schedds()),
+            revisions=central.central_revisions(context),
             groups=context.groups(accepted.spec) if accepted else [],
             tuning=self._tuner.status,
         )

@@ -84,24 +84,26 @@ class Workers:
         for ordinal, member in reversed(list(group.members.items())):
             departure = leaving.get(ordinal)
             known = member.drained_by and self._ordered.get(member.pod.uid) == departure
-            if departure and member.worker and not (known and member.busy):
+            if departure and not (known and member.busy):
                 orders[ordinal] = departure
             elif not departure and member.drained_by == OPERATOR:
                 orders[ordinal] = None
         asked = list(orders)[:MAX_DRAINS]
         answers = await asyncio.gather(*(self._order(group.members[n], orders[n]) for n in asked))
-        said_so = {ordinal for ordinal, empty in zip(asked, answers, strict=True) if empty}
-        return said_so | {ordinal for ordinal in leaving if group.members[ordinal].runs_nothing}
+        return {ordinal for ordinal, empty in zip(asked, answers, strict=True) if empty}
 
     async def _order(self, member: Member, departure: Departure | None) -> bool:
-        """Tell whether the worker itself says that it is draining and empty."""
+        """Tell whether a departing worker is empty.
+
+        Even one that seems not to have started is asked, since its pod's status may lag.
+        """
         drain = Drain(member.pod.name, OPERATOR, cancel=departure is None)
         if departure:
             drain.reason, drain.vacate_after = departure.reason, departure.vacate_after
         try:
             state = await self._context.link.ask(COLLECTOR, drain)
         except WireError:
-            return False
+            return bool(departure and member.runs_nothing)
         if departure:
             self._ordered[member.pod.uid] = departure
         return bool(departure and state.draining and state.empty)
