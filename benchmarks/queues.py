@@ -1,4 +1,6 @@
-"""What a job costs a schedd, as its queue grows. `python -m benchmarks.queues [queued|running|done]`
+"""What a job costs a schedd, as its queue grows.
+
+    python -m benchmarks.queues [queued] [running] [done]
 
 Times are the schedd's CPU, and so is a stall: the most work that it did before it answered a
 question that costs it nothing. Running jobs are on simulated workers.

@@ -1,0 +1,179 @@
+"""The workloads. Each takes a running pool of either kind, and returns figures by name."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+from benchmarks.peer import wait_for
+from benchmarks.sides import EXECUTE_SIDE, PATIENCE, SUBMIT_SIDE, Side, slot_ads, slot_key
+
+Figures = dict[str, float]
+TERMINATED, EXECUTING = b"\n005 (", b"\n001 ("
+SMALL = "transfer_executable = false\nrequest_memory = 16\nrequest_disk = 1MB\nlog = log\n"
+TRUE = f"executable = /bin/true\n{SMALL}"
+COPY = f"""\
+executable = /bin/cp
+arguments = input output.$(Process)
+transfer_input_files = input
+should_transfer_files = YES
+{SMALL}"""
+QUEUED, SLOTS, MATCHED, AUTOCLUSTERS, INVALIDATED, RUNNING = 100_000, 20_000, 10_000, 100, 2000, 200
+
+
+class Log:
+    """Counts events of one kind in the user log, reading each byte once."""
+
+    def __init__(self, mark: bytes) -> None:
+        self._mark, self._offset, self._count = mark, 0, 0
+
+    def count(self) -> int:
+        with open("log", "ab+") as file:
+            file.seek(max(0, self._offset - len(self._mark) + 1))
+            self._count += file.read().count(self._mark)
+            self._offset = file.tell()
+        return self._count
+
+
+def timed(action: Callable[[], object]) -> float:
+    began = time.monotonic()
+    action()
+    return time.monotonic() - began
+
+
+def job_rate(name: str, job: str, side: Side) -> Figures:
+    """From the first terminated event to the last, so that neither side's start counts."""
+    jobs, log = 300 if side.is_peer else 5000, Log(TERMINATED)
+    Path("input").write_bytes(bytes(1000))
+    side.run("condor_submit", stdin=f"{job}queue {jobs}")
+    wait_for(log.count, PATIENCE, 0.01)
+    early = log.count()
+    return {name: (jobs - early) / wait_for(lambda: log.count() == jobs, PATIENCE, 0.02)}
+
+
+def small_things(side: Side) -> Figures:
+    submit, delays = side.submitter(), []
+    for number in range(11):
+        mark = Path(f"started.{number}").absolute()
+        job = {"executable": "/usr/bin/touch", "arguments": str(mark), "log": "log"}
+        began = time.monotonic()
+        submit(job | {"transfer_executable": "false"})
+        wait_for(mark.exists, PATIENCE, 0.001)
+        delays.append(time.monotonic() - began)
+        side.run("condor_wait", "log")
+        wait_for(lambda: not side.run("condor_status", "-claimed", "-af", "Name"), PATIENCE)
+        time.sleep(0.37 * (number % 4))  # so as not to fall in step with a timer
+    Path("held.sub").write_text(f"{TRUE}hold = true\nqueue")
+    return {
+        "start": median(delays),
+        "submit process": median(
+            timed(lambda: side.run("condor_submit", "held.sub")) for _ in range(15)
+        ),
+        "q process": median(timed(lambda: side.run("condor_q")) for _ in range(15)),
+    }
+
+
+def long_queue(side: Side) -> Figures:
+    def all_visible() -> bool:
+        return f"{QUEUED} jobs" in side.run("condor_q", "-totals", check=False)
+
+    job = f"{TRUE}arguments = $(Process)\nrequirements = TARGET.Cpus > 1000\nqueue {QUEUED}"
+    figures = {"queue": timed(lambda: side.run("condor_submit", stdin=job))}
+    assert all_visible()
+    wait_for(lambda: Path("log").stat().st_size > 50 * QUEUED, PATIENCE)
+    side.settle("schedd")
+    figures["q summary"] = median(timed(lambda: side.run("condor_q")) for _ in range(3))
+    began = side.restart_schedd()
+    last = ["condor_q", f"1.{QUEUED - 1}", "-af", "ProcId"]
+    wait_for(lambda: side.run(*last, check=False).strip() == str(QUEUED - 1), PATIENCE, 0.01)
+    figures["restart"] = time.monotonic() - began
+    assert all_visible()
+    return figures
+
+
+def matching(side: Side) -> Figures:
+    sizes = " ".join(str(128 + 100 * number) for number in range(AUTOCLUSTERS))
+    jobs = (
+        "executable = /bin/true\ntransfer_executable = false\nshould_transfer_files = YES\n"
+        "request_memory = $(size)\nrequest_disk = 1MB\nrequirements = TARGET.Simulated\n"
+        f"queue {MATCHED // AUTOCLUSTERS} size in ({sizes})"
+    )
+    return {"match": side.match(SLOTS, jobs, MATCHED)}
+
+
+def collecting(side: Side) -> Figures:
+    side.pause("negotiator")
+    cpu, memory = side.cpu("collector"), side.memory("collector")
+    side.add_slots(SLOTS)
+    return {
+        "first ad": SLOTS / (side.cpu("collector") - cpu),
+        "collector memory": (side.memory("collector") - memory) / 2**20,
+        "update": 1 / side.update_slots(SLOTS),
+    }
+
+
+def invalidating(side: Side) -> Figures:
+    def names() -> int:
+        return len(side.run("condor_status", "-constraint", "Simulated", "-af", "Name").split())
+
+    side.pause("negotiator")
+    ads, advertise = slot_ads(SLOTS), ["condor_advertise", "-tcp", "-multiple"]
+    side.run(*advertise, "-fake-private-ad", "UPDATE_STARTD_AD", stdin=ads)
+    side.settle("collector")
+    victims = range(0, SLOTS, SLOTS // INVALIDATED)
+    keys = (f'MyType = "Query"\nTargetType = "Machine"\n{slot_key(number)}' for number in victims)
+    before = side.cpu("collector")
+    side.run(*advertise, "INVALIDATE_STARTD_ADS", stdin="\n".join(keys))
+    side.settle("collector")
+    cost = side.cpu("collector") - before
+    assert names() == SLOTS - INVALIDATED
+    return {"invalidate": 1e6 * cost / INVALIDATED}
+
+
+def running_memory(side: Side) -> Figures:
+    """What each job adds beyond the first."""
+    log, sizes = Log(EXECUTING), []
+    for jobs, total in ((1, 1), (RUNNING, 1 + RUNNING)):
+        side.run(
+            "condor_submit", stdin=f"executable = /bin/sleep\narguments = 600\n{SMALL}queue {jobs}"
+        )
+        wait_for(lambda total=total: log.count() == total, PATIENCE)
+        time.sleep(2)
+        sizes.append([side.memory(*SUBMIT_SIDE), side.memory(*EXECUTE_SIDE)])
+    each = [(after - before) / RUNNING / 1024 for before, after in zip(*sizes, strict=True)]
+    return dict(zip(("submit memory", "execute memory"), each, strict=True))
+
+
+def spawn_floor(cores: int, each: int = 2000) -> float:
+    """How many `/bin/true` a second these cores can start and reap, doing nothing else."""
+    spawn = "os.waitpid(os.posix_spawn('/bin/true', ['true'], {}), 0)"
+    loop = f"import os\nfor _ in range({each}): {spawn}"
+    began = time.monotonic()
+    for child in [subprocess.Popen([sys.executable, "-c", loop]) for _ in range(cores)]:
+        child.wait()
+    return cores * each / (time.monotonic() - began)
+
+
+class Workload(NamedTuple):
+    cpus: int
+    run: Callable[[Side], Figures]
+
+
+WORKLOADS = {
+    **{
+        name: Workload(cpus, partial(job_rate, name, job))
+        for kind, job in (("rate", TRUE), ("files", COPY))
+        for cpus in (8, 64)
+        for name in [f"{kind} {cpus}"]
+    },
+    "small": Workload(8, small_things),
+    "queue": Workload(8, long_queue),
+    "match": Workload(1, matching),
+    "collect": Workload(1, collecting),
+    "invalidate": Workload(1, invalidating),
+    "memory": Workload(RUNNING + 1, running_memory),
+}
