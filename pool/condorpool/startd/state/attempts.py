@@ -102,7 +102,7 @@ class Attempts:
             self._out.put(events.Signal(run.key, SIGKILL))
 
     def drop_outputs(self, run: Run) -> None:
-        """Its job was removed, and the schedd may no longer take the outputs that are on their way."""
+        """Its job was removed, so the schedd may no longer take outputs that are on their way."""
         run.removed = True
         if run.result and run.result.outputs:
             run.result = replace(run.result, outputs=[])
