@@ -1,5 +1,6 @@
 """Every test runs against the real chart, with its real RBAC. `make e2e` provides the cluster."""
 
+import fcntl
 import os
 import secrets
 
@@ -15,8 +16,10 @@ def operator(tmp_path_factory):
         pytest.exit("run the e2e suite with `make e2e`, which points it at a throwaway cluster")
     for variable in ("XDG_CACHE_HOME", "XDG_STATE_HOME"):
         os.environ[variable] = str(tmp_path_factory.mktemp("home"))
-    namespace = Namespace(OPERATOR_NAMESPACE).create()
-    install_chart()
+    with open(os.environ["KUBECONFIG"]) as turn:  # helm refuses two upgrades at once
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        namespace = Namespace(OPERATOR_NAMESPACE).create()
+        install_chart()
     return namespace
 
 

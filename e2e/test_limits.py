@@ -6,6 +6,8 @@ import pytest
 
 from e2e.harness import wait_for, workers
 
+pytestmark = pytest.mark.together
+
 WORKER = "test-worker-default-0"
 WAITER = """
     #!/bin/sh

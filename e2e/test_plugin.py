@@ -11,6 +11,8 @@ import yaml
 
 from e2e.harness import ROOT, run, wait_for
 
+pytestmark = pytest.mark.together
+
 JOB = "executable = /bin/true\ntransfer_executable = false\nlog = log\nqueue"
 
 

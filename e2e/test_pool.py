@@ -20,6 +20,8 @@ from condorpool.wire.messages.collector import GetSettings
 from condorpool.wire.messages.queue import CountJobs, NewCluster, ReserveClusters, Submit
 from e2e.harness import ROOT, Pool, wait_for
 
+pytestmark = pytest.mark.together
+
 CHILDREN = "secrets,configmaps,services,statefulsets,networkpolicies"
 OF_DEMO = "condorpool.dev/pool=demo"
 

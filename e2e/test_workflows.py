@@ -1,0 +1,126 @@
+"""The examples and the tools for watching, through `kubectl condor`."""
+
+import re
+import shlex
+import shutil
+import subprocess
+from contextlib import contextmanager
+from urllib.request import urlopen
+
+import pytest
+
+from e2e.harness import DEADLINE, ROOT, Pool, run, wait_for
+
+pytestmark = pytest.mark.together
+
+EXAMPLES = ROOT / "examples"
+
+
+@pytest.fixture(scope="module")
+def pool(shared_namespace):
+    return shared_namespace.pool("demo").ready()
+
+
+@contextmanager
+def started(pool, *arguments):
+    """A command that runs while the test goes on."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(pool.command(*arguments), cwd=pool.work, **pipes) as command:
+        try:
+            yield command
+        finally:
+            command.kill()
+
+
+def test_the_parameter_sweep(pool):
+    shutil.copytree(EXAMPLES / "sweep", pool.work, dirs_exist_ok=True)
+    progress = pool.condor("submit", "--wait", "sweep.sub")
+    assert (pool.work / "results" / "20_45.txt").read_text().strip() == "40.8"
+    assert "\x1b" not in progress.stdout + progress.stderr
+
+
+def test_the_dag(pool):
+    shutil.copytree(EXAMPLES / "dag", pool.work, dirs_exist_ok=True)
+    pool.condor("submit_dag", "-wait", "primes.dag")
+    assert (pool.work / "total.txt").read_text().strip() == "3245"
+
+
+def test_a_dag_goes_on_through_a_restart_of_the_schedd(pool):
+    pool.write("node.sub", "shell = until [ -e /tmp/open ]; do sleep 0.2; done\nqueue")
+    pool.write("chain.dag", "JOB A node.sub\nJOB B node.sub\nPARENT A CHILD B")
+    pool.condor("submit_dag", "chain.dag")
+    nodes = ("-constraint", 'DAGNodeName == "A" || DAGNodeName == "B"', "-af", "DAGNodeName")
+    wait_for(lambda: pool.table("q", *nodes, "JobStatus") == [["A", "2"]])
+    pool.namespace.kubectl("delete", "pod", "demo-schedd-0")
+    pool.namespace.kubectl("exec", "demo-worker-default-0", "--", "touch", "/tmp/open")
+    wait_for(lambda: pool.condor("history", *nodes, check=False).stdout == "B\nA\n")
+    wait_for(lambda: not pool.table("q", "-af", "ClusterId"))
+    assert pool.table("history", *nodes, "NumJobStarts") == [["B", "1"], ["A", "1"]]
+
+
+def test_the_dag_from_a_pod(pool):
+    namespace, dag = pool.namespace, EXAMPLES / "dag"
+    files = (f"--from-file={dag / name}" for name in ("primes.dag", "count.sub"))
+    namespace.kubectl("create", "configmap", "primes", *files)
+    namespace.kubectl("apply", "-f", dag / "in-a-pod.yaml")
+    namespace.kubectl("wait", "--for=condition=Complete", "job/primes", f"--timeout={DEADLINE}s")
+    assert namespace.kubectl("logs", "job/primes").stdout.split()[-1] == "3245"
+
+
+def test_the_executor_script(pool):
+    script = f'eval "$({shlex.join(pool.command("env"))})" && python "$0"'
+    done = run("sh", "-c", script, EXAMPLES / "executor.py", cwd=pool.work)
+    assert done.stdout == "pi is about 3.14\n"
+
+
+def test_tail_follows_what_ssh_to_job_causes(pool):
+    pool.write(
+        "job.sh", "#!/bin/sh\necho one; until [ -s said ]; do sleep 0.2; done; cat said", 0o755
+    )
+    cluster = pool.submit("executable = job.sh\noutput = out\nqueue")
+    with started(pool, "tail", "-auto-retry", "-f", f"{cluster}.0") as tail:
+        assert tail.stdout.readline() == "one\n"
+        session = pool.condor("ssh_to_job", f"{cluster}.0", "uname -n; exit 7", check=False)
+        assert (session.stdout, session.returncode) == ("demo-worker-default-0\n", 7)
+        pool.condor("ssh_to_job", f"{cluster}.0", "cat >said", input="two\n", check=False)
+        assert tail.communicate(timeout=DEADLINE)[0] == "two\n"
+
+
+def test_an_interactive_job(pool):
+    pool.write("job.sub", "request_cpus = 2\nqueue")
+    session = pool.condor("submit", "-i", "job.sub", input="echo $OMP_NUM_THREADS on $(uname -n)\n")
+    assert "2 on demo-worker-default-0" in session.stdout
+    wait_for(lambda: not pool.table("q", "-af", "ClusterId"))
+
+
+def test_why_names_the_clause_that_no_worker_meets(pool):
+    cluster = pool.submit("shell = true\nrequest_memory = 64GB\nqueue")
+    assert re.search(r"Memory.*1024", pool.condor("why", cluster).stdout, re.DOTALL | re.IGNORECASE)
+    pool.condor("rm", cluster)
+
+
+def test_the_dashboard_lists_jobs_and_says_why(pool):
+    cluster = pool.submit("shell = true\nbatch_name = needle\nhold = true\nqueue")
+    with started(pool, "dashboard") as dashboard:
+        url = dashboard.stdout.readline().strip()
+
+        def fetch(path):
+            with urlopen(url + path, timeout=DEADLINE) as answer:
+                return answer.read().decode()
+
+        assert "<title>" in fetch("")
+        wait_for(lambda: "needle" in fetch("overview"))
+        assert "needle" in fetch("jobs?query=needle")
+        assert f"condor_release {cluster}.0" in fetch(f"why?job={cluster}.0")
+    pool.condor("rm", cluster)
+
+
+def test_the_autoscaled_example_grows_from_zero_and_returns(namespace):
+    namespace.kubectl("apply", "-f", EXAMPLES / "autoscaled-pool.yaml")
+    pool = Pool(namespace, "elastic").ready()
+    assert not pool.pods("worker")
+    pool.submit("shell = uname -n\nrequest_cpus = 4\noutput = out\nlog = log\nqueue")
+    pool.wait("log")
+    assert (pool.work / "out").read_text() == "elastic-worker-large-0\n"
+    assert set(pool.pods("worker")) == {"elastic-worker-large-0"}
+    wait_for(lambda: not pool.pods("worker"))
