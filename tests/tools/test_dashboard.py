@@ -74,6 +74,8 @@ def test_only_its_user_can_read_it_and_nobody_write(url):
     [
         ("query=BOB+(sly", 2),
         ("query=2.1", 1),
+        ("query=true+2+3.7", 3),
+        ("query=true&state=held", 2),
         ("query=ann&state=held", 0),
         ("query=%22)||true||(%22%5C", 0),
         ("query=.*", 0),

@@ -74,6 +74,7 @@ def test_actions_answer_in_htcondors_words(pool):
     assert "Permission denied" in failure(pool, "condor_rm", f"{c}.0", user="bob")
     assert "Couldn't find/remove all jobs" in failure(pool, "condor_rm", "-all", user="bob")
     assert "Couldn't find" in failure(pool, "condor_rm", "")
+    assert "is not UTF-8" in failure(pool, "condor_rm", c, "-reason", os.fsdecode(b"\xff"))
     assert failure(pool, "condor_rm", "-held") == "Couldn't find/remove all held jobs"
     assert len(pool.jobs(f"ClusterId == {c} && JobStatus == 1")) == 2
     assert out(pool, "condor_rm", "-const", f"ClusterId == {c}", "-reason", "typo") == (

@@ -94,6 +94,17 @@ def test_global_shows_the_schedds_that_answer(pool):
     assert "schedd-0 does not answer" in done.stderr
 
 
+def test_a_frozen_worker_is_shown_as_unreachable(pool):
+    pool.signal("worker-default-0", signal.SIGSTOP)
+    try:
+        pool.submit("executable = /bin/true\nrequirements = TotalCpus == 4\nqueue")
+        wait_for(lambda: pool.ads("Negotiator", "NumUnreachableWorkers > 0"))
+        last = out(pool, "condor_status").splitlines()[-1]
+    finally:
+        pool.signal("worker-default-0", signal.SIGCONT)
+    assert last.startswith("Unreachable workers") and last.endswith("worker-default-0")
+
+
 def test_a_partial_answer_says_so(pool):
     frozen = int((pool.state("collector") / "shard-1.pid").read_text())
     os.kill(frozen, signal.SIGSTOP)

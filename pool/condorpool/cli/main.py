@@ -45,6 +45,9 @@ def run(program: str, argv: list[str]) -> int:
     except (Error, OSError) as error:
         print(f"ERROR: {error}", file=sys.stderr)
         return 1
+    except UnicodeEncodeError as error:  # stray bytes in an argument, on their way to a daemon
+        print(f"ERROR: {error.object[:200]!r} is not UTF-8", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
 

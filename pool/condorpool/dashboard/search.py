@@ -1,32 +1,31 @@
-"""The job list. The schedds do the searching, and send no more jobs than are shown."""
+"""The job list. Only the jobs that are shown are fetched, and they are fetched anew each time."""
 
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import islice
 
 from msgspec import Struct
 
-from condorpool.classad import ClassAd, unparse
+from condorpool.classad import ClassAd
 from condorpool.client.pool import Pool
 from condorpool.client.selection import select
+from condorpool.dashboard.index import SEARCHED, Index
 from condorpool.errors import Error
 from condorpool.job import Status
-from condorpool.text import printable
 from condorpool.wire.errors import Unreachable
-from condorpool.wire.messages.queue import Selection
+from condorpool.wire.messages.queue import WHOLE_CLUSTER
 
 MAX_JOBS = 1000
 MAX_QUERY = 200
 MAX_TEXT = 500
 """Of a command or a reason, as shown."""
 
-FINISHED = "finished"
+_FINISHED = "finished"
 _STATES = {status.name.lower(): status for status in Status}
-_SEARCHED = (
-    *("Owner", "JobBatchName", "DAGNodeName", "Cmd"),
-    *("Args", "Arguments", "HoldReason", "RemoteHost"),
-)
-_SHOWN = (*_SEARCHED, "ClusterId", "ProcId", "JobStatus", "QDate", "ExitCode")
+_SHOWN = (*SEARCHED, "ClusterId", "ProcId", "JobStatus", "QDate", "ExitCode")
+_ID = r"[0-9]{1,18}(\.[0-9]{0,18})?"
 
 
 class Job(Struct):
@@ -45,29 +44,45 @@ class Found(Struct):
     more: bool = False
 
 
-def search(pool: Pool, query: str, state: str, limit: int) -> Found:
-    """Jobs with this id, or with every word of the query, in any schedd that answers."""
-    selection, limit = _selection(query, state), min(limit, MAX_JOBS)
-    jobs: list[Job] = []
-    for schedd in map(pool.at, pool.schedds):
-        ask = schedd.history if state == FINISHED else schedd.jobs
-        with suppress(Unreachable):  # the overview names it
-            ads = ask(selection, attributes=_SHOWN, limit=limit + 1 - len(jobs))
-            jobs += (_job(schedd.schedd, ad) for ad in ads)
-    return Found(jobs[:limit], len(jobs) > limit)
+class Search:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._indexes: dict[tuple[str, bool], Index] = {}
 
+    def find(self, query: str, state: str, limit: int) -> Found:
+        """Jobs with any of the query's ids and all of its words, in each schedd that answers."""
+        if len(query) > MAX_QUERY:
+            raise Error(f"a search may have at most {MAX_QUERY} characters")
+        jobs, limit = list[Job](), min(limit, MAX_JOBS)
+        for name in self._pool.schedds:
+            with suppress(Unreachable):  # the overview names it
+                ads = self._ads(self._pool.at(name), query.split(), state, limit + 1)
+                jobs += (_job(name, ad) for ad in ads)
+        return Found(jobs[:limit], len(jobs) > limit)
 
-def _selection(query: str, state: str) -> Selection:
-    if len(query) > MAX_QUERY:
-        raise Error(f"a search may have at most {MAX_QUERY} characters")
-    terms = printable(query).split()
-    ids = [word for word in terms if re.fullmatch(r"[0-9]{1,18}(\.[0-9]{0,18})?", word)]
-    clauses = [f"JobStatus == {_STATES[state]:d}"] if state in _STATES else []
-    if words := [word for word in terms if word not in ids]:
-        text = ', " ", '.join(f'{name} ?: ""' for name in _SEARCHED)
-        pattern = "^" + "".join(f"(?=.*{re.escape(word)})" for word in words)
-        clauses.append(f'regexp({unparse(pattern)}, strcat({text}), "is")')
-    return select(ids, " && ".join(clauses))
+    def _ads(self, schedd: Pool, terms: list[str], state: str, limit: int) -> Iterable[ClassAd]:
+        finished, status = state == _FINISHED, _STATES.get(state)
+        index = self._index(schedd, finished)
+        ids = select([term for term in terms if re.fullmatch(_ID, term)]).jobs
+        words = [term for term in terms if not re.fullmatch(_ID, term)]
+        if words or status:
+            fitting = (
+                id
+                for id, had, _ in index.find(words)
+                if status in (None, had) and (not ids or id in ids or (id[0], WHOLE_CLUSTER) in ids)
+            )
+            if not (ids := list(islice(fitting, limit))):
+                return []
+        ask = schedd.history if finished else schedd.jobs
+        constraint = f"JobStatus == {status:d}" if status else ""
+        return ask(*ids, constraint=constraint, attributes=_SHOWN, limit=limit)
+
+    def _index(self, schedd: Pool, finished: bool) -> Index:
+        """Made when the list is first shown, so as to be ready when somebody types."""
+        key = schedd.schedd, finished
+        if key not in self._indexes:
+            self._indexes[key] = Index(schedd, finished)
+        return self._indexes[key]
 
 
 def _job(schedd: str, ad: ClassAd) -> Job:

@@ -10,7 +10,7 @@ import msgspec
 from condorpool.client.pool import Pool
 from condorpool.client.selection import parse_job_id
 from condorpool.dashboard.recorder import Recorder
-from condorpool.dashboard.search import search
+from condorpool.dashboard.search import Search
 from condorpool.dashboard.server import Content, Route
 from condorpool.errors import Error
 from condorpool.wire.messages.queue import Selection
@@ -28,10 +28,12 @@ _TYPES = {
 
 
 def routes(pool: Pool, recorder: Recorder, explain: Explain) -> dict[str, Route]:
+    search = Search(pool)
+
     def jobs(asked: Mapping[str, str]) -> Content:
         if not (limit := asked.get("limit", "50")[:9]).isdecimal():
             raise Error("the limit must be a whole number")
-        return _json(search(pool, asked.get("query", ""), asked.get("state", ""), int(limit)))
+        return _json(search.find(asked.get("query", ""), asked.get("state", ""), int(limit)))
 
     def why(asked: Mapping[str, str]) -> Content:
         schedd = pool.at(asked.get("schedd") or pool.schedd)

@@ -1,0 +1,77 @@
+"""A copy of the words in one schedd's jobs, so that typing a search never makes the schedd scan.
+
+It is renewed in the background when it is used, and the less often the longer that takes.
+"""
+
+import threading
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from condorpool.classad import Attrs, ClassAd
+from condorpool.client.pool import Pool
+from condorpool.errors import Error
+from condorpool.job import JobId
+from condorpool.wire.messages.queue import QueryHistory, QueryJobs, Selection
+
+SEARCHED = (
+    *("Owner", "JobBatchName", "DAGNodeName", "Cmd"),
+    *("Args", "Arguments", "HoldReason", "RemoteHost"),
+)
+MAX_QUEUED, MAX_FINISHED = 1_000_000, 100_000
+MAX_TEXT = 1000
+"""Of one job."""
+REST = 20
+"""A copy is good for so many times as long as it took to make."""
+PATIENCE = 0.5
+"""Seconds for which a search waits for a new copy, if there is an old one."""
+
+
+class Entry(NamedTuple):
+    id: JobId
+    status: int
+    text: str
+
+
+class Index:
+    def __init__(self, schedd: Pool, finished: bool) -> None:
+        self._schedd, self._finished = schedd, finished
+        self._entries: list[Entry] = []
+        self._good_until = 0.0
+        self._lock = threading.Lock()
+        self._renewal = self._start_renewal()
+
+    def find(self, words: list[str]) -> list[Entry]:
+        """The jobs that have all these words, in any letter case."""
+        with self._lock:
+            if time.monotonic() > self._good_until and not self._renewal.is_alive():
+                self._renewal = self._start_renewal()
+        self._renewal.join(PATIENCE if self._entries else None)
+        found = self._entries
+        for word in map(str.casefold, words):
+            found = [entry for entry in found if word in entry.text]
+        return found
+
+    def _start_renewal(self) -> threading.Thread:
+        thread = threading.Thread(target=self._renew, daemon=True)
+        thread.start()
+        return thread
+
+    def _renew(self) -> None:
+        start, wanted = time.monotonic(), ["ClusterId", "ProcId", "JobStatus", *SEARCHED]
+        query = (
+            QueryHistory(Selection(), wanted, MAX_FINISHED)
+            if self._finished
+            else QueryJobs(Selection(), wanted, MAX_QUEUED)
+        )
+        with suppress(Error):  # the overview names a schedd that does not answer
+            pages = self._schedd.links.stream(self._schedd.schedd, query)
+            self._entries = [_entry(attrs) for page in pages for attrs in page]
+            self._good_until = start + REST * (time.monotonic() - start)
+
+
+def _entry(attrs: Attrs) -> Entry:
+    ad = ClassAd(attrs)
+    text = " ".join([value for value in attrs.values() if isinstance(value, str)])
+    id = ad.integer("ClusterId"), ad.integer("ProcId")
+    return Entry(id, ad.integer("JobStatus"), text[:MAX_TEXT].casefold())
