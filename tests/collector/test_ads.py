@@ -146,3 +146,12 @@ async def test_users_are_spread_over_the_schedds(rig):
     assert [who.name for who in answers] == ["ann", "bob"] * 2
     assert len({who.schedd for who in answers}) == 2
     assert answers[:2] == answers[2:]
+
+
+async def test_a_user_with_jobs_and_no_home_is_given_the_schedd_that_has_them(rig):
+    users = ("cy", "di", "ed")
+    ads = [{"MyType": "Submitter", "Name": f"{u}@pool", "ScheddName": "schedd-1"} for u in users]
+    await rig.start(rig.member("schedd-1", SCHEDD), *ads).joined.wait()
+    for user in users:
+        person = await rig.dial("collector", Identity(Role.USER, user))
+        assert (await person.call(FindHome())).schedd == "schedd-1"

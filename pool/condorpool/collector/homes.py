@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 
 import msgspec
@@ -29,15 +30,18 @@ class Homes:
         if path.exists() and (stored := _read(path)).uid == uid:
             self._record = stored
 
-    def find(self, user: str, settings: Settings) -> str:
-        """The recorded home or, if that is closed or gone, the open one with the fewest users."""
+    def __contains__(self, user: str) -> bool:
+        return user in self._record.homes
+
+    def find(self, user: str, settings: Settings, has_jobs_on: Collection[str] = ()) -> str:
+        """The recorded home if it is open; else one with the user's jobs, or the fewest users."""
         homes, schedds = self._record.homes, settings.networks[CLUSTER].schedds
         open_schedds = [name for name in schedds if name not in settings.closed_schedds]
         if homes.get(user) not in open_schedds:
             if not open_schedds:
                 raise Error("this pool has no schedd that takes jobs")
             users = Counter(homes.values())
-            homes[user] = min(open_schedds, key=users.__getitem__)
+            homes[user] = min(open_schedds, key=lambda name: (name not in has_jobs_on, users[name]))
             self._unsaved = True
         if self._unsaved:
             self._save()

@@ -11,7 +11,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import TypeVar
 
-from condorpool.classad import Attrs
+from condorpool.classad import Attrs, unparse
 from condorpool.collector.advertised import Advertised, key_of
 from condorpool.collector.homes import Homes
 from condorpool.collector.queries import Queries
@@ -135,9 +135,20 @@ class Collector:
             raise Error(f"the settings are in force, but not stored: {error.strerror}") from error
         return daemon.settings.generation
 
-    def _on_find_home(self, asker: Connection, _: FindHome) -> WhoAmI:
+    async def _on_find_home(self, asker: Connection, _: FindHome) -> WhoAmI:
         name, role = asker.peer.name, asker.peer.role
-        return WhoAmI(name, role, self._homes.find(name, self._daemon.settings))
+        # While there is one schedd, tools do not ask: so a user may have jobs, but no home yet.
+        has_jobs_on = set() if name in self._homes else await self._schedds_with_jobs_of(asker)
+        return WhoAmI(name, role, self._homes.find(name, self._daemon.settings, has_jobs_on))
+
+    async def _schedds_with_jobs_of(self, asker: Connection) -> set[str]:
+        prefix = unparse(f"{asker.peer.name}@")
+        theirs = f"substr(Name, 0, size({prefix})) =?= {prefix}"
+        query = Summarize(["Submitter"], theirs, group_by=["ScheddName"])
+        summary = await self._queries.summarize(asker, query)
+        if summary.missing and len(self._daemon.network.schedds) > 1:
+            raise Error("your home schedd cannot be chosen while a shard is down: try again")
+        return {str(row.values[0]) for row in summary.rows}
 
     async def _ask(self, shard: ShardProcess, request: Request[R]) -> R:
         async with self._relaying:
