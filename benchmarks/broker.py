@@ -1,7 +1,7 @@
 """F5: a storm of workers, and the duty cycle by number of shards. `python -m benchmarks.broker`
 
 First all workers join at once and every core is claimed over a reverse connection, while 200
-handshakes stall and a tool asks for a summary again and again. Then one fixed rate of updates is
+handshakes stall and a tool asks for a summary again and again. Then one fixed rate of whole ads is
 offered to 1, 4 and 20 shards. Last, a shard and the whole collector are killed.
 """
 
@@ -12,16 +12,24 @@ import resource
 import signal
 import threading
 import time
+from itertools import count, cycle, islice
 from statistics import mean
 
 import uvloop
+from msgspec import Raw
 
-from benchmarks.collector_rig import collector, print_table
+from benchmarks.collector_rig import MODEL_AD, collector, print_table
+from condorpool.classad.formats import read_ads
 from condorpool.daemon.uplink import Uplink
 from condorpool.daemon.uplink.placement import shard_of
+from condorpool.wire.codec import pack
+from condorpool.wire.connection import Connection
 from condorpool.wire.messages.collector import Summarize
+from condorpool.wire.messages.shard import Enlist, Join, Update, Updates
+from condorpool.wire.settings import CLUSTER
 from tests.collector.support import (
     SCHEDD,
+    WORKER,
     Rig,
     claim_all_who_call,
     eventually,
@@ -82,10 +90,34 @@ async def all_joined(rig: Rig, workers: int) -> None:
     await eventually(joined, PATIENCE)
 
 
+async def join(rig: Rig, name: str, shards: int) -> tuple[str, Connection]:
+    connection = await rig.dial(f"shard-{shard_of(name, shards)}", WORKER)
+    connection.send(Join(name, 1, 0.0, CLUSTER, "token"))
+    await connection.call(Enlist())
+    return name, connection
+
+
+async def resend_whole_ads(workers: list[tuple[str, Connection]], rate: float) -> None:
+    """As HTCondor's workers do. The load generator's own changes cost it more than a shard."""
+    ad, turns, serials = Raw(pack(read_ads(MODEL_AD.read_text())[0])), cycle(workers), count(1)
+    due, last = 0.0, time.monotonic()
+    while True:
+        await asyncio.sleep(0.01)
+        elapsed, last = (now := time.monotonic()) - last, now
+        due += min(elapsed, 0.25) * rate / CORES
+        for name, connection in islice(turns, int(due)):
+            slots = (f"slot{number}@{name}" for number in range(CORES))
+            updates = [Update("Machine", slot, next(serials), changed=ad) for slot in slots]
+            if not connection.congested:
+                connection.send(Updates([Raw(pack(update)) for update in updates]))
+        due %= 1
+
+
 async def steady(workers: int, shards: int, rate: float) -> list[object]:
     async with collector(shards) as rig:
-        start_loadgen(rig.pool, f"--workers={workers}", f"--update-rate={rate / workers}")
-        await all_joined(rig, workers)
+        joins = (join(rig, f"sim-{index}", shards) for index in range(workers))
+        rig.spawn(resend_whole_ads(await asyncio.gather(*joins), rate))
+        await asyncio.sleep(2)
         before = await rig.ads("Collector", "ShardIndex >= 0")
         await asyncio.sleep(DUTY_WINDOW)
         after = await rig.ads("Collector", "ShardIndex >= 0")
@@ -132,6 +164,6 @@ if __name__ == "__main__":
     parser.add_argument("part", nargs="?", choices=["storm", "duty", "recovery"], help="or all")
     parser.add_argument("--workers", type=int, default=2000)
     parser.add_argument("--shards", type=int, nargs="+", default=[1, 4, 20])
-    parser.add_argument("--rate", type=float, default=20_000, help="updates a second, in all")
+    parser.add_argument("--rate", type=float, default=12_000, help="updates a second, in all")
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
     uvloop.run(main(parser.parse_args()))
