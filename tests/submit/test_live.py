@@ -59,3 +59,10 @@ def test_a_refused_file_queues_nothing(pool):
     assert (done.returncode, pool.jobs()) == (1, [])
     assert "standard input, line 3: container_image" in done.stderr
     assert "ContainerImage" in pool.run("condor_submit", "-dry-run", "-", input=text).stdout
+
+
+def test_a_job_that_could_run_in_place_gets_a_sandbox_for_its_remaps(pool):
+    text = 'shell = echo made > a\ntransfer_output_remaps = "a = results/b"\nqueue'
+    done = pool.run("condor_submit", "--wait", input=text)
+    assert (pool.work / "results/b").read_text() == "made\n"
+    assert "WARNING" not in done.stderr

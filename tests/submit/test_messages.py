@@ -49,6 +49,8 @@ def test_error_names_line_and_cause(folder, text, message):
         ("input = in.$(Process)\nqueue 1000", "in.0 does not exist"),
         ("log = logs/job.log", "there is no folder"),
         ("log = .", "is a folder"),
+        ("output = .", "is a folder"),
+        ("error = ../", "is a folder"),
     ],
 )
 def test_refusal_still_gives_the_jobs(folder, text, message):
@@ -73,6 +75,9 @@ def test_refusal_still_gives_the_jobs(folder, text, message):
         ("queue matching *.gone", "nothing matches *.gone"),
         ("stack_size = 100", "no effect"),
         ("transfer_executable = no", "counts as true"),
+        ("transfer_input_files = /etc/passwd", "runs in the submit folder"),
+        ('transfer_output_remaps = "a=b"\nshould_transfer_files = NO', "runs in the submit folder"),
+        ("transfer_input_files = http://a/b\nshould_transfer_files = IF_NEEDED", "has no effect"),
     ],
 )
 def test_warning(folder, text, message):

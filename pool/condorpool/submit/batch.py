@@ -119,6 +119,11 @@ class Job:
         setting = self._batch.setting(command)
         return setting is not None and any(setting.texts)
 
+    def mentions(self, command: str, text: str) -> bool:
+        """Whether the command holds this text for any job of the batch."""
+        setting = self._batch.setting(command)
+        return setting is not None and any(text in each for each in setting.texts)
+
     def get(self, command: str) -> Stored:
         setting = self._batch.setting(command)
         return self._own(setting.values) if setting else None

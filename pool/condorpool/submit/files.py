@@ -80,13 +80,17 @@ def _other_faults(batch: Batch) -> Iterator[tuple[Setting, str]]:
         if setting and not (command == "input" and False in batch.columns.get("TransferIn")):
             faults = map(_unreadable, _paths(batch, setting))
             yield from ((setting, fault) for fault in faults if fault)
+    for command in ("output", "error", "log"):
+        # The first job stands for all: there may be a million, each with its own name.
+        if (setting := batch.setting(command)) and setting.texts[0]:
+            path = os.path.join(str(batch.columns.get("Iwd")[0]), setting.texts[0])
+            if os.path.isdir(path):
+                yield setting, f"{path} is a folder"
     if setting := batch.setting("log"):
         logs = [log for log in batch.columns.get("UserLog") if isinstance(log, str)]
         for folder in dict.fromkeys(log.rpartition("/")[0] or "/" for log in logs):
             if not os.path.isdir(folder):
                 yield setting, f"there is no folder {folder}"
-        if logs and os.path.isdir(logs[0]):
-            yield setting, f"{logs[0]} is a folder"
 
 
 def _paths(batch: Batch, setting: Setting) -> Iterator[str]:

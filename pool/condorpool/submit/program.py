@@ -9,6 +9,8 @@ from condorpool.job import words
 from condorpool.submit.batch import Job
 from condorpool.submit.commands import UNIVERSES
 
+MOVING_OUTPUTS = ("transfer_output_remaps",)
+
 _UNIVERSE_NEEDS = {
     "docker": "docker_image",
     "grid": "grid_resource",
@@ -123,4 +125,11 @@ def transfer_mode(job: Job) -> Attrs:
         if job.get("should_transfer_files") == "IF_NEEDED":
             job.fail("when_to_transfer_output", "this needs should_transfer_files = YES")
         should = "YES"
+    elif job.context.filesystem_domain and _needs_sandbox(job):
+        should = job.get("should_transfer_files") or "YES"
     return {"ShouldTransferFiles": should, "WhenToTransferOutput": when or "ON_EXIT"}
+
+
+def _needs_sandbox(job: Job) -> bool:
+    """Whether it asks for something that only a transfer of files does."""
+    return any(map(job.has, MOVING_OUTPUTS)) or job.mentions("transfer_input_files", "://")

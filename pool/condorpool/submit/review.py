@@ -5,6 +5,7 @@ import re
 from condorpool.submit.batch import Batch, Setting
 from condorpool.submit.commands import CONTAINERS
 from condorpool.submit.notes import Notes
+from condorpool.submit.program import MOVING_OUTPUTS
 from condorpool.submit.resources import GPU_COMMANDS
 from condorpool.submit.typos import meant_command
 
@@ -44,6 +45,7 @@ def review(batch: Batch, notes: Notes) -> None:
                 "a comment must be on a line of its own",
             )
     _overruled_by_shell(batch, notes)
+    _lost_in_place(batch, notes)
 
 
 def _lack(setting: Setting, notes: Notes) -> None:
@@ -93,3 +95,20 @@ def _overruled_by_shell(batch: Batch, notes: Notes) -> None:
     for name in ("executable", "arguments") if shell and any(shell.texts) else ():
         if (setting := batch.setting(name)) and any(setting.texts):
             notes.warn(setting.place, f"{setting.name} has no effect, since shell is given")
+
+
+def _lost_in_place(batch: Batch, notes: Notes) -> None:
+    """No file travels for a job in its submit folder, so none gets another name or place."""
+    in_place = {"NO", "IF_NEEDED"} if batch.context.filesystem_domain else {"NO"}
+    if in_place.isdisjoint(batch.columns.get("ShouldTransferFiles")):
+        return
+    lost = [s for name in MOVING_OUTPUTS if (s := batch.setting(name)) and any(s.texts)]
+    if inputs := batch.setting("transfer_input_files"):
+        moving = "://" if any(batch.columns.get("PreserveRelativePaths")) else "/"
+        lost += [inputs] if any(moving in text for text in inputs.texts) else []
+    for setting in lost:
+        notes.warn(
+            setting.place,
+            f"{setting.name} has no effect, since the job runs in the submit folder. "
+            "For a sandbox, add should_transfer_files = YES",
+        )
