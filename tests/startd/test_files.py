@@ -3,12 +3,13 @@
 import functools
 import http.server
 import os
+import socket
 import threading
 
 import pytest
 
 from condorpool.job import HoldCode
-from tests.harness import wait_for
+from tests.harness import DEADLINE, wait_for
 from tests.startd.support import SANDBOXED, client, lines, outcome, read, run, start
 
 pytestmark = pytest.mark.live
@@ -109,6 +110,16 @@ def test_the_worker_fetches_urls(pool, web):
         ad = outcome(pool, start(pool, "", SANDBOXED, f"transfer_input_files = {web}/{path}"))
         assert ad["HoldReasonCode"] == HoldCode.TRANSFER_INPUT_ERROR
         assert f"{web}/{path}: {cause}" in ad["HoldReason"]
+
+
+def test_a_job_that_waits_for_a_url_can_be_removed(pool):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(DEADLINE)
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/data"
+        cluster = start(pool, "", SANDBOXED, f"transfer_input_files = {url}")
+        with silent.accept()[0], client(pool) as api:
+            api.remove(cluster)
+            wait_for(lambda: not pool.jobs() and len(pool.ads("Machine")) == 1, timeout=45)
 
 
 def test_streamed_output_arrives_while_the_job_runs(pool):

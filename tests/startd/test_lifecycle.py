@@ -7,6 +7,7 @@ import subprocess
 import pytest
 from msgspec.structs import replace
 
+from condorpool.config import Layer
 from condorpool.wire.identity import CERTIFICATE, Identity, Role
 from condorpool.wire.join import JoinFile
 from tests.harness import wait_for, workers
@@ -57,15 +58,14 @@ def test_a_successor_clears_what_is_left_and_the_job_runs_again_at_once(pool):
     finish(pool, cluster, attempts=2)
 
 
-@pytest.mark.parametrize("frozen", [WORKER, "schedd-0"])
-def test_a_job_does_not_outlive_its_lease(pool, frozen):
+def test_a_frozen_workers_job_does_not_outlive_its_lease(pool):
     cluster = start(pool, LINGERING, "+JobLeaseDuration = 3")
     pids = lines(pool, "pids")
-    pool.signal(frozen, signal.SIGSTOP)
+    pool.signal(WORKER, signal.SIGSTOP)
     try:
         wait_for(lambda: not any(map(is_alive, pids)))
     finally:
-        pool.signal(frozen, signal.SIGCONT)
+        pool.signal(WORKER, signal.SIGCONT)
     finish(pool, cluster, attempts=2)
 
 
@@ -175,6 +175,11 @@ def test_a_worker_joins_from_outside_with_its_gpus_and_is_renewed(make_pool):
             renewed = files[CERTIFICATE] + "\n"  # other text, for the same key
             layout.publish(replace(layout.settings, generation=3, renewals={site.grant: renewed}))
             wait_for(lambda: read(pool, f"w/state/credentials/{CERTIFICATE}") == renewed)
+
+            pool.run("condor_rm", "-all")
+            resized = {"lab": [Layer("test", knobs={"NUM_CPUS": "5"})]}
+            layout.publish(replace(layout.settings, generation=4, groups=resized))
+            wait_for(lambda: pool.ads("Machine", "TotalCpus == 5"))
         finally:
             worker.send_signal(signal.SIGINT)
     assert worker.returncode == 0

@@ -36,7 +36,7 @@ def test_256_claims_at_once_all_run_during_a_large_transfer(make_pool):
 def test_a_full_disk_is_named_and_heals(make_pool):
     if subprocess.run(["unshare", "-Urm", "true"]).returncode:
         pytest.skip("a small disk needs a mount namespace")
-    pool = make_pool(config={"DISK": "1000000"})
+    pool = make_pool(config={"DISK": "1000000", "ISOLATE_JOBS": "false"})
     state = pool.state(WORKER)
     state.mkdir(parents=True)
     mount = f"mount -t tmpfs -o size=16m small {state} && exec {shlex.join(pool.commands[WORKER])}"
@@ -53,6 +53,7 @@ def test_a_full_disk_is_named_and_heals(make_pool):
     with client(pool) as api:
         api.remove(constraint="true")
 
+    assert parent_slot(pool)["JobIsolation"] == "none"
     filler = Path(f"/proc/{pool.pid(WORKER)}/root{state}/filler")
     wait_for(lambda: not pool.jobs() and not parent_slot(pool).get("WorkerProblem"))
     filler.write_bytes(bytes(31 << 19))

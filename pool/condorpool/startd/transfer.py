@@ -3,7 +3,6 @@
 import asyncio
 import errno
 import hashlib
-import logging
 import os
 import threading
 from collections import deque
@@ -27,14 +26,18 @@ MAX_CHUNKS = 16
 BLOB_TIMEOUT = 300.0
 URL_TIMEOUT, URL_TRIES = 60.0, 3
 
-log = logging.getLogger(__name__)
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
 async def in_thread(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Like `asyncio.to_thread`, but a cancellation waits for the work, which may be using files."""
-    return await _finish(asyncio.ensure_future(asyncio.to_thread(work, *args, **kwargs)))
+    running = asyncio.ensure_future(asyncio.to_thread(work, *args, **kwargs))
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        await asyncio.gather(running, return_exceptions=True)
+        raise
 
 
 class Transfers:
@@ -87,21 +90,14 @@ class Transfers:
 
     async def fetch_url(self, url: str, descriptor: int) -> None:
         abandoned = threading.Event()
-        loop = asyncio.get_running_loop()
+        # The thread has its own descriptor, since it may be blocked long after a cancellation.
+        own = os.dup(descriptor)
+        fetch = self._fetchers.submit(_fetch, url, own, abandoned)
+        fetch.add_done_callback(lambda _: os.close(own))
         try:
-            # The thread has its own descriptor, since it may be blocked long after a cancellation.
-            fetch = self._fetchers.submit(_fetch, url, os.dup(descriptor), abandoned)
-            await asyncio.shield(asyncio.wrap_future(fetch, loop=loop))
+            await asyncio.wrap_future(fetch)
         finally:
             abandoned.set()
-
-
-async def _finish(work: asyncio.Future[T]) -> T:
-    try:
-        return await asyncio.shield(work)
-    except asyncio.CancelledError:
-        await asyncio.gather(work, return_exceptions=True)
-        raise
 
 
 async def _pipeline(
@@ -127,20 +123,17 @@ def _fetch(url: str, descriptor: int, abandoned: threading.Event) -> None:
     from http.client import HTTPException
     from urllib.error import HTTPError, URLError
 
-    try:
-        for tries_left in reversed(range(URL_TRIES)):
-            try:
-                return _fetch_once(url, descriptor, abandoned)
-            except HTTPError as error:
-                cause, passing = f"HTTP {error.code} {error.reason}", error.code >= 500
-            except (URLError, HTTPException, ConnectionError, TimeoutError) as error:
-                cause, passing = str(getattr(error, "reason", error)), True
-            except ValueError as error:
-                cause, passing = str(error), False
-            if not (passing and tries_left) or abandoned.wait(0.5):
-                raise OSError(errno.EIO, cause)
-    finally:
-        os.close(descriptor)
+    for tries_left in reversed(range(URL_TRIES)):
+        try:
+            return _fetch_once(url, descriptor, abandoned)
+        except HTTPError as error:
+            cause, passing = f"HTTP {error.code} {error.reason}", error.code >= 500
+        except (URLError, HTTPException, ConnectionError, TimeoutError) as error:
+            cause, passing = str(getattr(error, "reason", error)), True
+        except ValueError as error:
+            cause, passing = str(error), False
+        if not (passing and tries_left) or abandoned.wait(0.5):
+            raise OSError(errno.EIO, cause)
 
 
 def _fetch_once(url: str, descriptor: int, abandoned: threading.Event) -> None:
