@@ -15,7 +15,10 @@ from condorpool.config import Config
 from condorpool.errors import Error
 from condorpool.job.resources import STANDARD, Share, device_attribute, provisioned
 from condorpool.job.words import read_environment
+from condorpool.macros.conditions import HTCONDOR_VERSION
+from condorpool.version import VERSION
 
+CONDOR_VERSION = f"$CondorVersion: {'.'.join(map(str, HTCONDOR_VERSION))} condorpool {VERSION} $"
 MAX_SLOTS = 4096
 UNKNOWN_DISK = 100 << 20
 """KiB assumed of a worker that does not exist yet, and whose group sets no bound."""
@@ -78,6 +81,8 @@ def policy_ad(config: Config, host: Host) -> Attrs:
         "Machine": host.name,
         "MyAddress": f"<{host.name}:0?noUDP>",
         "FileSystemDomain": config.text("FILESYSTEM_DOMAIN") or host.name,
+        "UidDomain": config.text("UID_DOMAIN"),
+        "CondorVersion": CONDOR_VERSION,
         "HasFileTransfer": True,
         "HasFileTransferPluginMethods": "http,https",
         "HasSelfCheckpointTransfers": True,

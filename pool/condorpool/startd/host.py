@@ -8,12 +8,20 @@ import re
 import shutil
 import subprocess
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 
 from condorpool.classad import Attrs
 from condorpool.job.slots import Host
 
 _CGROUP_MEMORY = ("memory.max", "memory/memory.limit_in_bytes")
+_FEATURES = "ssse3 sse4_1 sse4_2 avx avx2 avx512f avx512dq avx512_vnni"
+_X86_LEVELS = (
+    "cx16 lahf_lm popcnt sse4_1 sse4_2 ssse3",
+    "abm avx avx2 bmi1 bmi2 f16c fma movbe xsave",
+    "avx512f avx512bw avx512cd avx512dq avx512vl",
+)
+"""What each of x86_64-v2, v3 and v4 adds, as Linux names it."""
 _GPU_FIELDS = "index,uuid,name,memory.total,compute_cap,pci.bus_id"
 
 log = logging.getLogger(__name__)
@@ -22,7 +30,18 @@ log = logging.getLogger(__name__)
 def detect_host(name: str, folder: Path, facts: Attrs) -> Host:
     cpus = len(os.sched_getaffinity(0))
     disk = shutil.disk_usage(folder).free // 1024
-    return Host(name, cpus, memory_limit() // 1024, disk, detect_gpus(), _system() | facts)
+    facts = _system() | processor_facts(Path("/proc/cpuinfo").read_text()) | facts
+    return Host(name, cpus, memory_limit() // 1024, disk, detect_gpus(), facts)
+
+
+def processor_facts(cpuinfo: str) -> Attrs:
+    """Of an x86 processor. As in HTCondor, a feature that it lacks is left undefined."""
+    if not (line := re.search(r"^flags\s*:(.*)", cpuinfo, re.MULTILINE)):
+        return {}
+    flags = set(line[1].split())
+    levels = takewhile(lambda needed: flags.issuperset(needed.split()), _X86_LEVELS)
+    features: Attrs = {f"has_{flag}": True for flag in _FEATURES.split() if flag in flags}
+    return features | {"Microarch": f"x86_64-v{1 + len(list(levels))}"}
 
 
 def memory_limit() -> int:

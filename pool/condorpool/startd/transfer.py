@@ -125,7 +125,8 @@ def _fetch(url: str, descriptor: int, abandoned: threading.Event) -> None:
 
     for tries_left in reversed(range(URL_TRIES)):
         try:
-            return _fetch_once(url, descriptor, abandoned)
+            _fetch_once(url, descriptor, abandoned)
+            return
         except HTTPError as error:
             cause, passing = f"HTTP {error.code} {error.reason}", error.code >= 500
         except (URLError, HTTPException, ConnectionError, TimeoutError) as error:

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from condorpool.startd.host import processor_facts
 from condorpool.startd.linux import procfs
 
 
@@ -20,3 +21,11 @@ def test_a_whole_tree_is_found(monkeypatch, kernel_lists_children):
             assert procfs.private_memory(sample.pids) > 0
         finally:
             os.kill(child, signal.SIGKILL)
+
+
+def test_a_processors_level_needs_all_the_levels_below():
+    second = "cx16 lahf_lm popcnt sse4_1 sse4_2 ssse3"
+    fourth = "avx512f avx512bw avx512cd avx512dq avx512vl"
+    facts = processor_facts(f"model : 1\nflags\t\t: fpu {second} avx {fourth}\n")
+    assert (facts["Microarch"], facts["has_avx"], "has_avx2" in facts) == ("x86_64-v2", True, False)
+    assert processor_facts("Features : fp asimd\n") == {}
