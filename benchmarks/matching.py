@@ -59,11 +59,12 @@ def job_ad(number: int, users: int) -> Attrs:
 
 
 def rounds(pool: Pool) -> Iterator[Match | None]:
-    """As many as it takes."""
+    """As many as it takes, with a schedd that is granted each claim at once."""
     before = -1
     while len(pool.ledger.claims) > before:
         before = len(pool.ledger.claims)
         yield from negotiate(pool, 0)
+        pool.schedd("schedd").awaited.clear()
 
 
 def timed(title: str, steps: Iterable[object]) -> None:

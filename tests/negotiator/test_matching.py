@@ -1,6 +1,7 @@
 import pytest
 
 from condorpool.classad import Expr
+from condorpool.negotiator.demand import WINDOW
 from condorpool.wire.messages.negotiator import EndedClaim, Grant
 from tests.negotiator.support import World, job
 
@@ -177,6 +178,16 @@ def test_jobs_are_not_proposed_twice_before_the_schedd_has_answered():
     batch.idle = 3
     world.tell(batch)
     assert len(world.round()) == 1
+
+
+def test_a_schedd_is_not_flooded_with_claims_to_ask_for():
+    world = World().worker(cpus=2 * WINDOW, memory=10**6)
+    world.submit(job(), 2 * WINDOW)
+    first = world.round()
+    world.submit(job("bob"), schedd="other")
+    assert (len(first), len(world.round())) == (WINDOW, 1)
+    world.report(grants=[grant(proposal, "active") for proposal in first[:5]])
+    assert len(world.round()) == 5
 
 
 def test_a_worker_that_always_refuses_starves_nobody_and_is_not_hammered():

@@ -10,6 +10,9 @@ from condorpool.wire.messages.negotiator import Proposal, Proposals, Want
 
 PATIENCE = 0.3
 """Seconds for which a schedd may leave proposals unanswered before it counts as silent."""
+WINDOW = 1000
+"""How many claims a schedd may be asking for at once. More would only queue up until they all
+seemed slow, and their jobs would then be wanted again on top of them."""
 FIRST_PAUSE, LONGEST_PAUSE = 0.05, 10.0
 
 
@@ -62,6 +65,8 @@ class Schedd:
         self.claims: dict[str, Claim] = {}
         self.silent = True
         """It gets no proposals, but what it holds stays counted."""
+        self.awaited: set[str] = set()
+        """The claims that are proposed or pending."""
         self.unseen: Counter[int] = Counter()
         """By autocluster, the proposals that its figures do not allow for."""
         self.unlisted: set[str] = set()
@@ -72,6 +77,10 @@ class Schedd:
         self._serial = 0
         self._unanswered: deque[Proposals] = deque()
         self._waiting_since = 0.0
+
+    @property
+    def is_busy(self) -> bool:
+        return len(self.awaited) >= WINDOW
 
     def update(self, want: Want, now: float) -> None:
         if want.idle <= 0:
@@ -113,6 +122,7 @@ class Schedd:
         self._serial = 0
         self._unanswered.clear()
         self.wants.clear()
+        self.awaited.clear()
         self.unseen.clear()
         self.refusals.clear()
         self.delayed.clear()

@@ -48,7 +48,7 @@ def negotiate(pool: Pool, now: float) -> Iterator[Match | None]:
             continue
         want = queue[-1]
         fit = None
-        if want.unmet > 0 and not pool.ledger.spent_limit(want.consumer):
+        if want.unmet > 0 and not (want.schedd.is_busy or pool.ledger.spent_limit(want.consumer)):
             fit = yield from pool.search(want).best(want.schedd.avoided(want.id))
         if fit and _is_allowed(pool, shares, want, fit):
             shares.shift(submitter, fit.weight)
@@ -89,6 +89,8 @@ def _hedge(
     pool: Pool, shares: ShareTree, want: Autocluster, first: Fit, now: float
 ) -> Iterator[Match | None]:
     """Ask several workers at once, lest the job wait for one frozen worker after another."""
+    if len(want.schedd.awaited) > SPARES:
+        return  # these will show soon enough who answers
     usual = pool.search(want)
     search = Search(usual.ranking, usual.fitter)
     asked = {first.offer.slot.machine, *want.schedd.avoided(want.id)}

@@ -46,9 +46,10 @@ class Pool:
         return self.ledger.policy
 
     def wants(self) -> Iterator[Autocluster]:
-        """Those with jobs that still need a slot."""
+        """Those with jobs that still need a slot, and a schedd that is ready for one."""
         for schedd in self.schedds.values():
-            yield from (want for want in schedd.wants.values() if want.unmet > 0)
+            if not schedd.is_busy:
+                yield from (want for want in schedd.wants.values() if want.unmet > 0)
 
     def shares(self, now: float) -> ShareTree:
         return ShareTree(self.ledger, self.inventory.weight, now)
@@ -72,6 +73,7 @@ class Pool:
         claim = Claim(next(self._claim_ids), want.origin, slot.machine, fit.weight, want.job, now)
         self.add_claim(claim, now)
         self.inventory.hold(slot, claim.id, fit.share, now)
+        want.schedd.awaited.add(claim.id)
         want.schedd.unseen[want.id] += not spare
         incarnation = slot.ad.text("WorkerIncarnation")
         return Proposal(
@@ -167,6 +169,8 @@ class Pool:
         if claim.state == grant.state:
             return
         claim.state = grant.state
+        if grant.state != "pending":
+            schedd.awaited.discard(claim.id)
         if grant.state == "active":
             self.inventory.forgive(claim.machine)
         elif grant.state == "slow":
@@ -194,7 +198,9 @@ class Pool:
         self._drop(claim, now)
 
     def _drop(self, claim: Claim, now: float) -> None:
-        del self.schedds[claim.origin.schedd].claims[claim.id]
+        schedd = self.schedds[claim.origin.schedd]
+        del schedd.claims[claim.id]
+        schedd.awaited.discard(claim.id)
         self.ledger.remove(claim, now)
         self.preempted.discard(claim)
         if claim.state == "slow" and claim.machine in self.inventory.health.troubles:
