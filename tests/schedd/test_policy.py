@@ -169,3 +169,25 @@ def test_an_edit_makes_a_job_match(pool):
     cluster = submit(pool, "true", "request_memory = 1TB")
     pool.run("condor_qedit", cluster, "RequestMemory", "100")
     assert pool.finished(cluster)["JobStatus"] == 4
+
+
+def test_periodic_expressions_see_the_time_of_the_current_run(pool):
+    ad = pool.finished(submit(pool, "sleep 600", "periodic_remove = RemoteWallClockTime > 1"))
+    assert (ad["JobStatus"], ad["NumJobStarts"]) == (3, 1)
+
+
+def test_holds_are_counted_by_reason(pool):
+    rules = (
+        "on_exit_hold = true",
+        "periodic_release = NumHoldsByReason.JobPolicy < 2",
+        "periodic_remove = NumHoldsByReason.JobPolicy == 2",
+    )
+    ad = pool.finished(submit(pool, "exit 1", *rules))
+    assert (ad["JobStatus"], ad["NumHolds"]) == (3, 2)
+
+
+def test_a_job_is_run_again_with_more_disk(pool):
+    script = "head -c 20000000 /dev/zero > big; grep -qx 'Disk = 51200' .machine.ad || sleep 600"
+    commands = ("should_transfer_files = YES", 'transfer_output_files = ""', "request_disk = 10MB")
+    ad = pool.finished(submit(pool, script, *commands, "+RetryRequestDisk = {51200}"))
+    assert (ad["ExitCode"], ad["NumJobStarts"], ad["RequestDisk"]) == (0, 2, 51200)

@@ -24,7 +24,7 @@ class EventKind(IntEnum):
 ROUTING = ("Iwd", "UserLog", "DAGManNodesLog", "DAGManJobId", "DAGNodeName")
 """Every event has these."""
 
-DELIVERY = ("Owner", "Out", "Err", "TransferOutputRemaps")
+DELIVERY = ("Owner", "Out", "Err", "TransferOutputRemaps", "OutputDirectory")
 """An event with files has these too."""
 
 USAGE = (

@@ -11,6 +11,7 @@ from condorpool.schedd.committer import CannotStore
 from condorpool.schedd.context import Schedd
 from condorpool.schedd.pacing import in_turns
 from condorpool.schedd.state.jobs import DEFERRED, FINAL
+from condorpool.schedd.state.policy import with_current_run
 from condorpool.schedd.state.queue import jobs_of
 from condorpool.schedd.writes import trim_writes
 
@@ -47,7 +48,8 @@ def _policy_pass(schedd: Schedd) -> Iterator[None]:
         concerned = lifecycle.policy.concerns(cluster)
         for job in jobs_of(cluster, None):
             if job.status != DEFERRED and (concerned or job.changed):
-                if verdict := lifecycle.policy.periodic(job.ad, job.status):
+                ad = with_current_run(job.ad, schedd.queue.now) if job.run else job.ad
+                if verdict := lifecycle.policy.periodic(ad, job.status):
                     lifecycle.enforce(job, verdict)
                 elif job.status in FINAL:
                     schedd.queue.settle(job)

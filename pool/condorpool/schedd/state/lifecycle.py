@@ -9,7 +9,7 @@ from condorpool.classad import Attrs, ClassAd, Stored
 from condorpool.job import HoldCode, JobId, Status
 from condorpool.job.events import USAGE, EventKind
 from condorpool.schedd.state.jobs import FINAL, Job, Run, job_of_parcel
-from condorpool.schedd.state.policy import Policy, Verdict, more_memory
+from condorpool.schedd.state.policy import Policy, Verdict, holds_by_reason, larger_request
 from condorpool.schedd.state.queue import Queue
 from condorpool.wire.messages.files import File
 from condorpool.wire.messages.worker import JobEnded
@@ -126,8 +126,8 @@ class Lifecycle:
             self._rule(job, verdict)
 
     def _interrupted(self, job: Job, result: JobEnded) -> None:
-        if memory := more_memory(job.ad, result.hold_code, result.hold_subcode):
-            job.set({"RequestMemory": memory})
+        if request := larger_request(job.ad, result.hold_code, result.hold_subcode):
+            job.set(request)
         elif result.outcome == "held":
             self._rule(job, Verdict("hold", result.reason, result.hold_code, result.hold_subcode))
             return
@@ -229,6 +229,7 @@ class Lifecycle:
             attrs: Attrs = dict(
                 zip(_HOLD, (reason, int(verdict.code), verdict.subcode), strict=True)
             )
+            attrs["NumHoldsByReason"] = holds_by_reason(job.ad, verdict.code)
             self._queue.update(job, attrs | _added(job.ad, NumHolds=1), Status.HELD)
             self._queue.post(job, EventKind.HELD)
             return

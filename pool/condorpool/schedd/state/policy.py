@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from condorpool.classad import ClassAd, Expr, unparse
+from condorpool.classad import Attrs, ClassAd, Expr, Stored, store, unparse
 from condorpool.config import Config
 from condorpool.job import HoldCode, Status
 from condorpool.schedd.state.jobs import Cluster
@@ -17,7 +17,11 @@ _APPLIES_TO: dict[Verb, tuple[Status, ...]] = {
     "vacate": (Status.RUNNING,),
 }
 _PERIODIC = {verb: f"Periodic{verb.title()}" for verb in _VERBS}
-_MEMORY_SUBCODE = 102
+_RESOURCE_BY_SUBCODE = {102: "Memory", 104: "Disk"}
+_HOLD_LABELS: dict[int, str] = {code: code.name.title().replace("_", "") for code in HoldCode} | {
+    HoldCode.OUT_OF_RESOURCES: "JobOutOfResources",
+    HoldCode.EXECUTE_DURATION_EXCEEDED: "JobExecuteExceeded",
+}
 
 
 class Verdict(NamedTuple):
@@ -84,14 +88,32 @@ class Policy:
         return None
 
 
-def more_memory(ad: ClassAd, hold_code: int, hold_subcode: int) -> int | None:
-    """What to request next for a job that outgrew its memory, if `retry_request_memory` says."""
-    steps = ad.evaluate("RetryRequestMemory")
-    if (hold_code, hold_subcode) != (HoldCode.OUT_OF_RESOURCES, _MEMORY_SUBCODE):
-        return None
-    had = ad.integer("RequestMemory", ad.integer("MemoryProvisioned"))
-    offers = steps if isinstance(steps, list) else [steps]
-    return next((int(mib) for mib in offers if isinstance(mib, int | float) and mib > had), None)
+def with_current_run(ad: ClassAd, now: int) -> ClassAd:
+    """A running job as periodic expressions see it: its wall time includes this run."""
+    current = max(0, now - ad.integer("JobCurrentStartDate", now))
+    return ClassAd({"RemoteWallClockTime": ad.number("RemoteWallClockTime") + current}, ad)
+
+
+def larger_request(ad: ClassAd, hold_code: int, hold_subcode: int) -> Attrs:
+    """What to request next for a job that outgrew a resource, if `retry_request_*` says."""
+    name = _RESOURCE_BY_SUBCODE.get(hold_subcode)
+    if hold_code != HoldCode.OUT_OF_RESOURCES or name is None:
+        return {}
+    steps = ad.evaluate(f"RetryRequest{name}")
+    had = ad.integer(f"Request{name}", ad.integer(f"{name}Provisioned"))
+    for size in steps if isinstance(steps, list) else [steps]:
+        if isinstance(size, int | float) and size > had:
+            return {f"Request{name}": int(size)}
+    return {}
+
+
+def holds_by_reason(ad: ClassAd, code: int) -> Stored:
+    """`NumHoldsByReason`, with one more hold of this code."""
+    before = ad.evaluate("NumHoldsByReason")
+    counts = ClassAd(before.own() if isinstance(before, ClassAd) else {})
+    label = _HOLD_LABELS.get(code, "Unspecified")
+    counts[label] = counts.integer(label) + 1
+    return store(counts)
 
 
 def _system_rules(config: Config, verb: Verb) -> Iterator[_SystemRule]:
