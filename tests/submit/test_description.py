@@ -110,6 +110,14 @@ def test_memory_retries(folder, text, sizes):
 
 
 @pytest.mark.parametrize(
+    "text", ["request_disk = 1M\nretry_request_disk = 2M, 3072", "request_disk = 1M, 2M, 3M"]
+)
+def test_disk_retries(folder, text):
+    [job] = folder.jobs(text)
+    assert (job["RequestDisk"], job.evaluate("RetryRequestDisk")) == (1024, [2048, 3072])
+
+
+@pytest.mark.parametrize(
     ("text", "extra", "fits"),
     [
         ("", {}, True),

@@ -66,3 +66,16 @@ def test_a_job_that_could_run_in_place_gets_a_sandbox_for_its_remaps(pool):
     done = pool.run("condor_submit", "--wait", input=text)
     assert (pool.work / "results/b").read_text() == "made\n"
     assert "WARNING" not in done.stderr
+
+
+def test_each_job_can_have_its_own_output_directory(pool):
+    text = """
+        shell = echo $(Process) | tee a b
+        output = out
+        output_directory = results/$(Process)
+        transfer_output_remaps = "b = c"
+        queue 2
+        """
+    pool.run("condor_submit", "--wait", input=text)
+    written = {path.name: path.read_text() for path in (pool.work / "results/1").iterdir()}
+    assert written == dict.fromkeys(("a", "c", "out"), "1\n")

@@ -49,6 +49,7 @@ _DERIVATIONS = (
     policy.concurrency,
     resources.gpus,
     resources.memory_retries,
+    resources.disk_retries,
     resources.rank,
     resources.requirements,
 )

@@ -9,7 +9,7 @@ from condorpool.job import words
 from condorpool.submit.batch import Job
 from condorpool.submit.commands import UNIVERSES
 
-MOVING_OUTPUTS = ("transfer_output_remaps",)
+MOVING_OUTPUTS = ("transfer_output_remaps", "output_directory")
 
 _UNIVERSE_NEEDS = {
     "docker": "docker_image",

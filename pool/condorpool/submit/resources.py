@@ -5,7 +5,7 @@ from itertools import pairwise
 from condorpool.classad import Attrs, ClassAd, Expr, Stored, unparse
 from condorpool.errors import Error
 from condorpool.submit.batch import Job
-from condorpool.submit.values import MIB, expression, quantity
+from condorpool.submit.values import KIB, MIB, expression, quantity
 
 MAX_MEMORY_RETRIES = 100
 
@@ -39,24 +39,39 @@ def memory_retries(job: Job) -> Attrs:
     """Every way to ask for more memory after running out becomes one list of rising sizes."""
     first, _, further = job.text("request_memory").partition(",")
     if further and quantity(first, MIB) is not None:
-        sizes = _listed_sizes(job, "request_memory", further)
+        sizes = _listed_sizes(job, "request_memory", further, MIB)
     elif listed := job.text("retry_request_memory"):
-        sizes = _listed_sizes(job, "retry_request_memory", listed)
+        sizes = _listed_sizes(job, "retry_request_memory", listed, MIB)
     elif job.text("retry_request_memory_increase"):
         sizes = _increasing_sizes(job)
     elif largest := job.text("retry_request_memory_max"):
-        sizes = _listed_sizes(job, "retry_request_memory_max", largest)
+        sizes = _listed_sizes(job, "retry_request_memory_max", largest, MIB)
     else:
         return {}
-    return {"RetryRequestMemory": Expr("{" + ",".join(map(unparse, sizes)) + "}")}
+    return {"RetryRequestMemory": _list_of(sizes)}
 
 
-def _listed_sizes(job: Job, command: str, text: str) -> list[Stored]:
+def disk_retries(job: Job) -> Attrs:
+    first, _, further = job.text("request_disk").partition(",")
+    if further and quantity(first, KIB) is not None:
+        sizes = _listed_sizes(job, "request_disk", further, KIB)
+    elif listed := job.text("retry_request_disk"):
+        sizes = _listed_sizes(job, "retry_request_disk", listed, KIB)
+    else:
+        return {}
+    return {"RetryRequestDisk": _list_of(sizes)}
+
+
+def _list_of(sizes: list[Stored]) -> Expr:
+    return Expr("{" + ",".join(map(unparse, sizes)) + "}")
+
+
+def _listed_sizes(job: Job, command: str, text: str, unit: int) -> list[Stored]:
     """Sizes between commas. The last may be an expression, which is evaluated at each retry."""
     parts = text.rstrip(", ").split(",")
     sizes: list[int] = []
     for part in parts:
-        if (size := quantity(part, MIB)) is None:
+        if (size := quantity(part, unit)) is None:
             break
         sizes.append(size)
     if any(size >= following for size, following in pairwise(sizes)):

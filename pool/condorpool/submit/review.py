@@ -15,7 +15,7 @@ _TINY = {"request_memory": (32, "MiB"), "request_disk": (1024, "KiB")}
 _SCHEME = re.compile(r"(?:^|[,=])\s*([A-Za-z][\w+.-]*)://", re.M)
 _SCHEMES = {
     "transfer_input_files": ("http", "https"),
-    **dict.fromkeys(("executable", "input", "output", "error", "transfer_output_remaps"), ()),
+    **dict.fromkeys(("executable", "input", "output", "error", *MOVING_OUTPUTS), ()),
 }
 _TAKEN_AS_TYPED = {"input", "output", "error", "log", "arguments", "batch_name", "initialdir"}
 

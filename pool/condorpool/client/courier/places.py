@@ -29,6 +29,8 @@ class Place(NamedTuple):
 
 def place_of(name: str, ad: Attrs) -> Place:
     folder = str(ad.get("Iwd", ""))
+    if directory := ad.get("OutputDirectory"):
+        folder = os.path.join(folder, str(directory))
     remaps = _remaps(str(ad.get("TransferOutputRemaps", "")))
     if name in _STREAMS:
         stream = str(ad.get(_STREAMS[name]) or os.devnull)
