@@ -96,6 +96,7 @@ def test_the_page_in_chromium(pool, url):
     expect.set_options(timeout=1000 * DEADLINE)
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium).new_page()
+        page.set_default_timeout(1000 * DEADLINE)
         complaints, requests = [], []
         page.on("console", lambda message: complaints.append(message.text))
         page.on("pageerror", lambda error: complaints.append(str(error)))

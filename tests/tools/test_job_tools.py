@@ -104,6 +104,9 @@ def test_prio_and_qedit(pool):
     assert "Would set" in out(pool, "condor_qedit", "-dry", c, "Size", "9")
     shown = out(pool, "condor_q", c, "-af", "JobPrio", "Next", "Dir", "Size")
     assert shown == "-2 1 C:\\new 7\n3 2 C:\\new undefined\n"
+    pool.run("condor_qedit", f"{c}.0", "RequestMemory", "2GB", "RequestDisk=1M")
+    asked = ("RequestMemory", "RequestDisk", "ServerTime >= QDate")
+    assert out(pool, "condor_q", f"{c}.0", "-af", *asked) == "2048 1024 true\n"
     assert "cannot be edited" in failure(pool, "condor_qedit", c, "Owner", '"x"')
     assert "permission denied" in failure(pool, "condor_qedit", c, "A", "1", user="bob")
     assert "no job" in failure(pool, "condor_qedit", 999, "A", "1")

@@ -15,6 +15,7 @@ TOOLS = {
     "vacate_job": "Stop running jobs, and queue them again",
     "prio": "Change jobs' priority",
     "qedit": "Change jobs' attributes",
+    "reschedule": "Accepted for old scripts; matching needs no prompting",
     "tail": "Show the end of a running job's output",
     "ssh_to_job": "Run a shell or a command in a running job's sandbox",
     "transfer_data": "Fetch outputs that were not delivered",

@@ -104,7 +104,9 @@ class _Schedds:
     ) -> Iterator[ClassAd]:
         for pool in self._pools:
             try:
-                yield from pool.jobs(selection, attributes=attributes, limit=limit)
+                for job in pool.jobs(selection, attributes=attributes, limit=limit):
+                    job["ServerTime"] = int(time.time())
+                    yield job
             except Unreachable as error:
                 self._report(pool, error)
 

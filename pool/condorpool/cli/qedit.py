@@ -3,7 +3,7 @@
 import re
 from itertools import takewhile
 
-from condorpool.classad import Attrs, ParseError, parse
+from condorpool.classad import Attrs, ParseError, Stored, parse
 from condorpool.cli.choosing import CONSTRAINT, NAME, chosen_pool, constraint_of
 from condorpool.cli.options import Arguments, Command, Option, UsageError
 from condorpool.client.batches import count_jobs
@@ -22,7 +22,7 @@ COMMAND = Command(
         Option("d|ry-run", "", "Only say what would be set"),
     ),
     (
-        "condor_qedit 12 RequestMemory 4096",
+        "condor_qedit 12 RequestMemory 4GB",
         """condor_qedit 12.3 Project='"fusion"' JobPrio=5""",
         "condor_qedit -constraint 'JobStatus == 5' RequestDisk 'DiskUsage * 2'",
     ),
@@ -75,11 +75,21 @@ def _assignments(words: list[str]) -> Attrs:
             raise UsageError(f"{name!r} is not the name of an attribute")
         if not (text := text if equals else next(rest, "")):
             raise UsageError(f"{name} needs a value")
-        try:
-            attrs[name] = parse(text, old=True)
-        except ParseError as error:
-            raise UsageError(f"{name}: {error}; a string needs quotes, as in '\"text\"'") from None
+        attrs[name] = _value(name, text)
     return attrs
+
+
+def _value(name: str, text: str) -> Stored:
+    try:
+        return parse(text, old=True)
+    except ParseError as error:
+        from condorpool.submit.values import KIB, MIB, quantity
+
+        unit = {"requestmemory": MIB, "requestdisk": KIB}.get(name.lower())
+        if unit and (size := quantity(text, unit)) is not None:
+            return size
+        hint = "a size is written as in 2GB" if unit else "a string needs quotes, as in '\"text\"'"
+        raise UsageError(f"{name}: {error}; {hint}") from None
 
 
 def _read_edits(path: str) -> Attrs:

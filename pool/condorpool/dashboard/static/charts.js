@@ -5,7 +5,18 @@ const color = (name) => getComputedStyle(document.body).getPropertyValue(`--${na
 // Plotly reads a few HTML tags in names.
 const escaped = (name) => name.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
 
-export function drawCharts(timeline) {
+let library;
+
+// The library is large, so it is loaded only once the tables are there.
+function loadLibrary() {
+  return new Promise((onload) => {
+    const script = document.createElement("script");
+    document.head.append(Object.assign(script, { src: "plotly.min.js", onload }));
+  });
+}
+
+export async function drawCharts(timeline) {
+  await (library ??= loadLibrary());
   const x = timeline.map((sample) => new Date(1000 * sample.time));
   const series = (name, value) => ({
     name: escaped(name),
