@@ -75,6 +75,16 @@ def test_refusal_still_gives_the_jobs(folder, text, message):
         ("queue matching *.gone", "nothing matches *.gone"),
         ("stack_size = 100", "no effect"),
         ("transfer_executable = no", "counts as true"),
+        ('request_memory = "2GB"', "only text"),
+        ('periodic_remove = "JobStatus == 5"', "only text"),
+        ("output = ~/out", "$ENV(HOME)"),
+        ('transfer_output_remaps = "a = $HOME/a"', "$ENV(HOME)"),
+        ("transfer_output_files = *.txt", "no wildcard"),
+        ('transfer_output_remaps = "a b"', "NAME = NEW"),
+        ('transfer_output_remaps = "a=b, c=d"', "NAME = NEW"),
+        ("getenv = Yes", "write true"),
+        ("on_exit_remove = ExitCod == 0", "Did you mean ExitCode?"),
+        ("periodic_release = NumJobStart < 3", "Did you mean NumJobStarts?"),
         ("transfer_input_files = /etc/passwd", "runs in the submit folder"),
         ('transfer_output_remaps = "a=b"\nshould_transfer_files = NO', "runs in the submit folder"),
         ("transfer_input_files = http://a/b\nshould_transfer_files = IF_NEEDED", "has no effect"),
@@ -113,6 +123,8 @@ def test_an_ordinary_file_draws_no_remark(folder):
         args = $(flags) $(name)
         arguments = $(args)
         transfer_input_files = run.sh, https://example.org/a
+        transfer_output_remaps = "a\\=b = c; d = e~/f;"
+        periodic_release = NumJobStarts < 3 && LastHoldReasonCode =!= 34 && Note == "x"
         +Note = "x"
         n = 2
         queue $(n) name in a b

@@ -7,6 +7,7 @@ from condorpool.submit.commands import CONTAINERS
 from condorpool.submit.notes import Notes
 from condorpool.submit.program import MOVING_OUTPUTS
 from condorpool.submit.resources import GPU_COMMANDS
+from condorpool.submit.slips import warn_of_slips
 from condorpool.submit.typos import meant_command
 
 _TINY = {"request_memory": (32, "MiB"), "request_disk": (1024, "KiB")}
@@ -46,6 +47,7 @@ def review(batch: Batch, notes: Notes) -> None:
             )
     _overruled_by_shell(batch, notes)
     _lost_in_place(batch, notes)
+    warn_of_slips(batch, notes)
 
 
 def _lack(setting: Setting, notes: Notes) -> None:

@@ -12,12 +12,12 @@ _NAMES = [command.name for command in COMMANDS]
 _LIKENESS = 0.8
 
 
-def nearest(word: str, known: Iterable[str]) -> str | None:
+def nearest(word: str, known: Iterable[str], likeness: float = _LIKENESS) -> str | None:
     """The known word that this one is most likely a slip for, letter case aside."""
     import difflib
 
     spellings = {name.lower(): name for name in known}
-    matches = difflib.get_close_matches(word.lower(), spellings, n=1, cutoff=_LIKENESS)
+    matches = difflib.get_close_matches(word.lower(), spellings, n=1, cutoff=likeness)
     return spellings[matches[0]] if matches else None
 
 
