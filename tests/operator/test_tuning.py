@@ -49,6 +49,12 @@ def test_under_a_steady_load_it_settles_and_stays(load):
     assert pool.run(4000, load) == []
 
 
+def test_the_admin_says_what_counts_as_overloaded():
+    assert Pool(collector={"maxDutyCycle": 20}).run(600, 0.3) == [
+        ("spec.collector.shards", "3", False)
+    ]
+
+
 def test_a_burst_changes_nothing():
     pool = Pool()
     assert pool.run(100, 0.1) + pool.run(10, 1) + pool.run(100, 0.1) == []

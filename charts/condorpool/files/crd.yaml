@@ -108,6 +108,12 @@ spec:
                     x-kubernetes-validations:
                     - message: must be auto, or a number from 1 to 64
                       rule: 'type(self) == string ? self == ''auto'' : self >= 1 && self <= 64'
+                  maxDutyCycle:
+                    default: 60
+                    description: The percentage of a CPU above which the operator counts a shard as overloaded.
+                    maximum: 95
+                    minimum: 1
+                    type: integer
                 type: object
                 x-kubernetes-validations:
                 - message: storage can grow, but not shrink

@@ -119,6 +119,7 @@ class Tuner:
             usual_interval=usual,
             max_starting=tuned.max_starting,
             may_reshard=spec.collector.shards == "auto",
+            hot=spec.collector.max_duty_cycle / 100,
         )
 
 

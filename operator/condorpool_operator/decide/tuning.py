@@ -12,8 +12,8 @@ from typing import Literal, NamedTuple, Self
 from condorpool.classad import ClassAd
 from condorpool_operator.status import Tuned
 
-HOT, AIM, COOL = 0.6, 0.35, 0.2
-"""Duty cycles: act above the first, aim for the second, and give back below the third."""
+AIM, COOL = 0.6, 1 / 3
+"""As shares of the duty cycle that counts as hot: what to aim for, and when to give back."""
 RISE_WINDOW, FALL_WINDOW = 20.0, 1800.0
 SETTLING = 10.0
 """After a change, measurements count again only when workers have moved."""
@@ -57,7 +57,8 @@ class InForce(NamedTuple):
     update_interval: int
     usual_interval: int
     max_starting: int
-    may_reshard: bool = True
+    may_reshard: bool
+    hot: float
 
 
 class Change(NamedTuple):
@@ -95,11 +96,11 @@ def _descriptors(sample: Sample, now: InForce) -> Iterator[Change]:
 
 def _relief(recent: list[Sample], now: InForce) -> Iterator[Change]:
     hottest = median(each.hottest for each in recent)
-    if hottest < HOT:
+    if hottest < now.hot:
         return
     evidence = f"the busiest of {now.shards} shards had a duty cycle of {hottest:.0%}"
     if now.shards < now.most_shards:
-        enough = max(ceil(median(each.total for each in recent) / AIM), now.shards + 1)
+        enough = max(ceil(median(each.total for each in recent) / (AIM * now.hot)), now.shards + 1)
         yield Change("shards", min(enough, now.most_shards), evidence)
         if now.may_reshard:
             return
@@ -119,13 +120,14 @@ def _losses(recent: list[Sample]) -> Iterator[Change]:
 
 def _give_back(long: list[Sample], now: InForce) -> Iterator[Change]:
     """One step at a time, in the reverse of the order in which they were taken."""
-    if max(each.hottest for each in long) >= COOL:
+    cool = COOL * now.hot
+    if max(each.hottest for each in long) >= cool:
         return
     total = max(each.total for each in long)
     evidence = f"all {now.shards} shards together stayed below {total + 0.01:.0%} for 30 minutes"
     # Each shard must also keep half of its descriptors free.
     connections = now.shards * max(each.connections for each in long)
-    fewest = max(1, ceil(total / COOL), ceil(2 * connections / now.descriptors))
+    fewest = max(1, ceil(total / cool), ceil(2 * connections / now.descriptors))
     if now.max_starting < Tuned().max_starting:
         yield Change("max_starting", Tuned().max_starting, evidence, urgent=False)
     if now.update_interval > now.usual_interval:

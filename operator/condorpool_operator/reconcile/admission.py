@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from condorpool.config import Config, Layer, check
 from condorpool.errors import Error
-from condorpool.spec import PoolSpec, SpecError, group_layers, parse_pool, pool_layers
+from condorpool.job.slots import verify_worker
+from condorpool.spec import PoolSpec, SpecError, group_layers, parse_pool, pool_layers, shape_of
 from condorpool_operator.decide.offers import Offer, imagined_offer
 from condorpool_operator.decide.settings import config_of
 from condorpool_operator.kube.api import ApiError
@@ -17,6 +18,8 @@ from condorpool_operator.render import children
 from condorpool_operator.render.workloads import CENTRAL, Workloads
 
 MAX_WARNINGS = 20
+SITE_GPUS = 64
+"""A site's hosts are unknown, so they are taken to have enough."""
 
 
 class Accepted(NamedTuple):
@@ -64,12 +67,12 @@ class Admission:
         configs, offers = {}, {}
         for name, layers in group_layers(spec).items():
             warnings += _warnings(shared + layers)
-            if name in spec.workers:
-                try:
-                    configs[name] = config_of(shared + layers, "STARTD")
-                    offers[name] = imagined_offer(name, spec.workers[name], configs[name])
-                except Error as error:
-                    raise SpecError(f"spec.workers.{name}: {error}") from None
+            config = configs[name] = config_of(shared + layers, "STARTD")
+            if group := spec.workers.get(name):
+                _verify(f"spec.workers.{name}", config, shape_of(group).gpus)
+                offers[name] = imagined_offer(name, group, config)
+            else:
+                _verify(f"spec.sites[{name}]", config, SITE_GPUS)
         workloads = Workloads(self._context.owner, spec, self._context.options)
         warnings = list(dict.fromkeys(warnings))[:MAX_WARNINGS]
         return Accepted(spec, warnings, config_of(shared, "COLLECTOR"), configs, offers, workloads)
@@ -102,6 +105,13 @@ class Admission:
         if expose := accepted.spec.expose:
             manifests["spec.expose"] = children.services(context.owner, expose, 1, 0, False)[-1]
         return manifests
+
+
+def _verify(field: str, config: Config, gpus: int) -> None:
+    try:
+        verify_worker(config, gpus)
+    except Error as error:
+        raise SpecError(f"{field}: {error}") from None
 
 
 def _warnings(layers: list[Layer]) -> list[str]:

@@ -78,6 +78,8 @@ class Collector(StoredRole):
     shards: Shards = "auto"
     """How many processes hold the workers' ads and connections. With `auto` the operator decides
     from their duty cycles."""
+    max_duty_cycle: int = Field(default=60, ge=1, le=95)
+    """The percentage of a CPU above which the operator counts a shard as overloaded."""
 
 
 class Schedd(StoredRole):

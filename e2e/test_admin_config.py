@@ -1,0 +1,162 @@
+"""Changing a live pool: its configuration, users, schedds and pods."""
+
+import base64
+
+import pytest
+
+from e2e.admin import HeldOpen, lives, operator_metrics, replicas, settled, starts, timed
+from e2e.harness import wait_for, workers
+
+
+@pytest.fixture(scope="module")
+def pool(shared_namespace):
+    users = [{"name": "alice"}, {"name": "Bob_B"}]
+    return shared_namespace.pool(workers={"default": workers(2)}, users=users).ready()
+
+
+def udp_sockets(pool):
+    tables = ("cat", "/proc/net/udp", "/proc/net/udp6")
+    text = pool.namespace.kubectl("exec", "test-collector-0", "--", *tables, check=False).stdout
+    return [line for line in text.splitlines() if "local_address" not in line]
+
+
+def test_config_goes_live_everywhere_with_no_restart(pool):
+    settled(pool)
+    before = lives(pool)
+    assert udp_sockets(pool)
+    with timed("a change of config reached every daemon"):
+        pool.patch(
+            configText="Site = \"a 'b' $(Floor): {{ c }}\"\nFloor = 2",
+            config={"STARTD_ATTRS": "Site", "WANT_UDP_COMMAND_SOCKET": False},
+            workers={"default": {"config": {"START": "TARGET.Turnaway =!= true"}}},
+        )
+        status = settled(pool)
+    assert status["config"]["current"] == status["config"]["daemons"] == 6
+    lines = pool.condor("status", "-af", "Site", "Start").stdout.splitlines()
+    assert lines == ["a 'b' 2: {{ c }} true"] * 2
+    wait_for(lambda: not udp_sockets(pool))
+    assert lives(pool) == before
+
+
+def test_what_only_the_operator_can_refuse_changes_nothing(pool):
+    generation, before = settled(pool)["config"]["generation"], lives(pool)
+    template = {"spec": {"nodeSelecter": {"a": "b"}}}
+    pool.patch(config={"CLAIM_WORKLIFE": 5}, workers={"default": {"podTemplate": template}})
+    wait_for(lambda: pool.condition("Valid")["status"] == "False")
+    message = pool.condition("Valid")["message"]
+    assert "spec.workers.default" in message
+    assert "nodeSelecter" in message
+    assert (pool.status()["config"]["generation"], lives(pool)) == (generation, before)
+    assert pool.condition("Ready")["status"] == "True"
+
+    pool.patch(config={"CLAIM_WORKLIF": 5}, workers={"default": {"podTemplate": None}})
+    (warning,) = settled(pool)["config"]["warnings"]
+    assert "did you mean CLAIM_WORKLIFE" in warning
+    wait_for(lambda: f"SuspectKnob: {warning}" in pool.namespace.events())
+
+
+def test_a_user_keeps_to_their_own_jobs_until_removed(pool):
+    job = HeldOpen(pool, user="alice")
+    job.machines()
+    assert pool.condor("--credential", "Bob_B", "rm", job.cluster, check=False).returncode
+    assert job.finish() == [1]
+
+    secret = pool.namespace.get("secret", "test-user-bob-b")["data"]
+    files = {name: base64.b64decode(text).decode() for name, text in secret.items()}
+    program = f"""if True:
+        import pathlib
+        from condorpool.wire.blocking import BlockingConnection
+        from condorpool.wire.address import Address
+        from condorpool.wire.identity import Role, tls_context
+        from condorpool.wire.messages.queue import CountJobs
+        for name, text in {files!r}.items():
+            pathlib.Path("/tmp", name).write_text(text)
+        tls = tls_context("/tmp", server=False)
+        BlockingConnection(Address("localhost", 9618), tls, Role.SCHEDD).call(CountJobs())
+    """
+
+    def as_bob():
+        command = ("exec", "-i", "test-schedd-0", "--", "python", "-")
+        return pool.namespace.kubectl(*command, input=program, check=False)
+
+    assert as_bob().stderr == ""
+    pool.patch(users=[{"name": "alice"}])
+    settled(pool)
+    assert "revoked" in as_bob().stderr
+    assert pool.namespace.get("secret", "test-user-bob-b") is None
+
+
+def test_a_second_schedd_goes_only_when_it_is_empty(pool):
+    pool.patch(schedd={"replicas": 2})
+    settled(pool)
+    cluster = pool.submit("shell = true\nhold = true\nqueue", "-name", "schedd-1")
+    pool.patch(schedd={"replicas": 1})
+    settled(pool)
+    assert replicas(pool, "schedd") == 2
+    pool.condor("rm", "-name", "schedd-1", cluster)
+    wait_for(lambda: replicas(pool, "schedd") == 1)
+
+
+def test_volumes_grow_and_are_shared_and_templates_reach_their_pods(pool):
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    header = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}}
+    pool.namespace.apply(header | {"spec": claim})
+    container = {"name": "condor", "env": [{"name": "NOTE", "value": "no: {{ 1 }} \N{SNAKE}"}]}
+    before = lives(pool)
+    pool.patch(
+        sharedVolumes=[{"name": "data", "claimName": "data", "mountPath": "/data"}],
+        negotiator={"storage": "2Gi", "podTemplate": {"spec": {"containers": [container]}}},
+        workers={"default": {"maxUnavailable": 2}},
+    )
+    settled(pool)
+    assert lives(pool, "collector").items() <= before.items()
+
+    note = pool.namespace.kubectl("exec", "test-negotiator-0", "--", "printenv", "NOTE").stdout
+    assert note == "no: {{ 1 }} \N{SNAKE}\n"
+    assert starts(pool, pool.submit("shell = echo shared > /data/word\nqueue"), 1) == [1]
+    for name in pool.pods("worker"):
+        assert pool.namespace.kubectl("exec", name, "--", "cat", "/data/word").stdout == "shared\n"
+    grown = pool.namespace.get("pvc", "state-test-negotiator-0")
+    assert grown["spec"]["resources"]["requests"]["storage"] == "2Gi"
+    assert "not shrink" in pool.patch(negotiator={"storage": "1Gi"}, check=False).stderr
+    assert "cannot change" in pool.patch(schedd={"storageClassName": "x"}, check=False).stderr
+
+
+def test_a_paused_pool_is_left_alone_and_then_even_additions_are_undone(pool):
+    kubectl = pool.namespace.kubectl
+    before = lives(pool)
+    pool.patch(paused=True)
+    wait_for(lambda: pool.condition("Reconciled")["reason"] == "Paused")
+    authority = pool.namespace.get("secret", "test-ca")["data"]
+    kubectl("delete", "secret/test-ca", "networkpolicy/test-workers")
+    kubectl("set", "env", "statefulset/test-worker-default", "STRAY=1")
+    pool.patch(tuning=False)  # which is how kubectl sends a bare `Off`
+    generation = pool.resource()["metadata"]["generation"]
+    wait_for(lambda: pool.status()["observedGeneration"] == generation)
+    assert pool.namespace.get("networkpolicy", "test-workers") is None
+
+    pool.patch(paused=False)
+    settled(pool)
+    assert pool.namespace.get("networkpolicy", "test-workers")
+    assert pool.namespace.get("secret", "test-ca")["data"] == authority
+    assert "STRAY" not in str(pool.namespace.get("statefulset", "test-worker-default")["spec"])
+    assert lives(pool) == before
+
+
+def test_a_settled_pool_causes_no_writes_and_shows_in_the_metrics(pool, operator):
+    def writes_and_passes():
+        samples = operator_metrics(operator)
+        requests = (name for name in samples if "api_requests_total" in name and "GET" not in name)
+        return sum(map(samples.get, requests)), samples[
+            "condorpool_operator_reconcile_seconds_count"
+        ]
+
+    settled(pool)
+    writes, passes = writes_and_passes()
+    wait_for(lambda: writes_and_passes()[1] >= passes + 10)
+    assert writes_and_passes()[0] == writes
+
+    samples, labels = operator_metrics(operator), f'namespace="{pool.namespace.name}",pool="test"'
+    assert samples[f"condorpool_ready{{{labels}}}"] == 1
+    assert samples[f'condorpool_cpus{{group="default",{labels},state="free"}}'] == 8
+    assert samples[f'condorpool_shard_connections{{{labels},shard="0"}}'] >= 2
