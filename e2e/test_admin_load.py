@@ -41,7 +41,7 @@ def shard_ports(pool):
     return sorted({each["port"] for each in ports} - {9618})
 
 
-def steady_duties(pool, workers):
+def steady_duties(pool, count, workers):
     """Each shard's duty cycle, over a whole window in which they have held these workers."""
     with pool.dial("collector") as collector:
 
@@ -51,7 +51,7 @@ def steady_duties(pool, workers):
 
         def all_placed():
             held = [ad["Workers"] for ad in shards()]
-            return all(held) and sum(held) == workers
+            return len(held) == count and all(held) and sum(held) == workers
 
         wait_for(all_placed)
         time.sleep(WINDOW + 2)  # the length of the measurement
@@ -108,13 +108,13 @@ def test_the_operator_adds_shards_when_one_is_overloaded(namespace):
         try:
             # Simulating an update costs more than taking it, so on two cores no load fills a
             # shard. The limit is put below the load instead.
-            (alone,) = steady_duties(pool, 91)
+            (alone,) = steady_duties(pool, 1, workers=91)
             pool.patch(collector={"maxDutyCycle": max(1, int(50 * alone))})
             decision, *_ = wait_for(lambda: pool.status()["tuning"]["decisions"])
             assert (decision["setting"], decision["value"]) == ("spec.collector.shards", "3")
             assert "the busiest of 1 shards had a duty cycle of" in decision["evidence"]
             wait_for(lambda: shard_ports(pool) == [10000, 10001, 10002])
-            shared = steady_duties(pool, 91)
+            shared = steady_duties(pool, 3, workers=91)
             print(f"\nthe duty cycle fell from {alone} to {shared}")
             assert max(shared) < 0.8 * alone
         finally:
