@@ -68,6 +68,8 @@ def test_a_knobs_value_is_never_read_as_lines():
         ("SEC_DEFAULT_ENCRYPTION = REQUIRED", False, "no effect"),
         ("MASTER.START = false", False, "no effect"),
         ("UPDATE_COLECTOR_WITH_TCP = 1", False, "did you mean UPDATE_COLLECTOR_WITH_TCP?"),
+        ("JOB_RENICE_INCREMENT = 10", False, "not a knob here"),
+        ("SYSTEM_ON_EXIT_HOLD = true", False, "not a knob here"),
         ("warning : old file", False, "old file"),
     ],
 )
@@ -90,7 +92,9 @@ def test_a_template_sets_knobs():
 def test_what_is_no_problem():
     text = """
         [Our site]
-        STARTS = 3
+        use feature : PartitionableSlot(1, 100%)
+        MAX_WAIT = 3
+        STARTS = $(MAX_WAIT)
         START = $(STARTS) > 0
         Colour = "teal"
         STARTD_ATTRS = $(STARTD_ATTRS) Colour

@@ -79,3 +79,10 @@ def test_each_job_can_have_its_own_output_directory(pool):
     pool.run("condor_submit", "--wait", input=text)
     written = {path.name: path.read_text() for path in (pool.work / "results/1").iterdir()}
     assert written == dict.fromkeys(("a", "c", "out"), "1\n")
+
+
+@pytest.mark.parametrize("transfer", ["YES", "NO"])
+def test_two_spellings_of_one_file_get_both_streams(pool, transfer):
+    text = "shell = echo a; echo b >&2\noutput = ./both\nerror = both\nqueue"
+    pool.run("condor_submit", "--wait", f"should_transfer_files={transfer}", input=text)
+    assert (pool.work / "both").read_text() == "a\nb\n"

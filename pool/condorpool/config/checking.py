@@ -7,6 +7,7 @@ from typing import Final, NamedTuple
 
 from condorpool.config.knob import ConfigError, Knob
 from condorpool.config.knobs import KNOBS, find_knob, why_no_effect
+from condorpool.config.knobs.plumbing import FAMILIES
 from condorpool.config.layer import Layer
 from condorpool.config.predefined import HOST_FACTS
 from condorpool.config.reading import DEFAULT, SUBSYSTEMS, Config
@@ -98,6 +99,10 @@ def _warning(definition: Definition, mentioned: set[str]) -> str:
     if reason := why_no_effect(name):
         return f"{definition.name} has no effect: {reason}"
     known = [knob.name.upper() for knob in KNOBS if "*" not in knob.name]
-    if name not in mentioned and (close := get_close_matches(name, known, n=1, cutoff=0.8)):
+    if name in mentioned:
+        return ""
+    if close := get_close_matches(name, known, n=1, cutoff=0.8):
         return f"{definition.name} is not a knob; did you mean {close[0]}?"
+    if "_" in name and name.partition("_")[0] in FAMILIES.split():
+        return f"{definition.name} is not a knob here, so it has no effect but as a macro"
     return ""

@@ -31,6 +31,8 @@ TEMPLATES: Final = {
 _BY_KEY: Final = {name.lower(): template for name, template in TEMPLATES.items()}
 _USE: Final = r"(?i)@?use\s+(\w+)\s*:\s*(\w.*)"
 _CALL: Final = r"(\w++)\s*+(\([^()]*+\))?"
+_WHOLE_WORKER: Final = r"(?i)PartitionableSlot\(\s*\d+\s*(,\s*100%\s*)?\)"
+"""These arguments only spell out the default."""
 
 
 def templates_used(line: Command) -> Iterator[tuple[str, Template]]:
@@ -41,7 +43,8 @@ def templates_used(line: Command) -> Iterator[tuple[str, Template]]:
     category = found[1].upper()
     for option, arguments in re.findall(_CALL, found[2]):
         name = f"{category} : {option}"
-        template = None if arguments.strip("( )") else _BY_KEY.get(name.lower())
+        plain = not arguments.strip("( )") or re.fullmatch(_WHOLE_WORKER, option + arguments)
+        template = _BY_KEY.get(name.lower()) if plain else None
         template = template or _BY_KEY.get(f"{category.lower()} : *")
         if template is None:
             cause = f"'use {name}{arguments}' is not supported; set the knobs themselves"

@@ -1,6 +1,7 @@
 """How a job is run: its program, folder, streams and environment, from its ad and its slot's."""
 
 import os
+import re
 import sys
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
@@ -122,7 +123,8 @@ def _names_in_a_sandbox(job: ClassAd, stdin: str, out: str, err: str) -> list[st
 
 
 def _named(job: ClassAd, what: str) -> str:
-    path = job.text(what)
+    """Without a leading `./`, so that two streams to one file are known as such."""
+    path = re.sub(r"^(\./+)+", "", job.text(what))
     return "" if path == os.devnull else path
 
 
