@@ -28,7 +28,7 @@ for text in texts:
     print(json.dumps(answer), flush=True)
 """  # noqa: E501
 
-# Expressions that may touch a difference listed in docs/classads.md.
+# Expressions that may touch a difference listed in docs/compatibility.md.
 DELIBERATE = re.compile(
     r"""
       (abs|rel)Time\((?!-?\d|"\d) | formatTime\((\[|Ad|TARGET\.G) | Time\(.*(pow|<<|>>>)

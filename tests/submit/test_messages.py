@@ -161,8 +161,9 @@ def test_missing_submit_file():
 
 
 def test_the_manual_lists_each_command_where_it_belongs():
-    page = (Path(__file__).parents[2] / "docs/submit-files.md").read_text()
-    supported, refused = page.split("## Supported commands")[1].split("## Refused")
+    docs = Path(__file__).parents[2] / "docs"
+    supported = (docs / "submit-files.md").read_text().split("## Supported commands")[1]
+    refused = (docs / "compatibility.md").read_text().split("## Refused")[1].split("\n## ")[0]
     for command in COMMANDS:
         if not (command.lack and command.lack.harmless):
             assert f"`{command.name}" in (refused if command.lack else supported)
