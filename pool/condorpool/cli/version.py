@@ -3,8 +3,7 @@
 import os
 
 from condorpool.cli.options import Command, Option
-from condorpool.macros.conditions import HTCONDOR_VERSION
-from condorpool.version import VERSION
+from condorpool.job.slots import CONDOR_VERSION
 
 COMMAND = Command(
     "condor_version [options]",
@@ -23,6 +22,6 @@ def main(argv: list[str]) -> int:
     for flag in arguments.flags:
         print(facts[flag.name])
     if not arguments.flags:
-        print(f"$CondorVersion: {'.'.join(map(str, HTCONDOR_VERSION))} condorpool {VERSION} $")
+        print(CONDOR_VERSION)
         print(f"$CondorPlatform: {facts['arch']}-{system.sysname} $")
     return 0
