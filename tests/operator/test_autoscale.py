@@ -52,6 +52,12 @@ def test_only_jobs_that_would_match_count():
     assert needed([picky], jobs(40), jobs(4, Project=1)) == [1]
 
 
+def test_a_group_at_zero_is_taken_to_have_the_given_hosts_processor():
+    arm = imagined_offer("default", scaled().spec, config(scaled()), {"Arch": "aarch64"})
+    wants = [jobs(1, Requirements=Expr('Arch == "aarch64"'))]
+    assert workers_needed([scaled()], {"default": arm}, {"default": 0}, wants) == {"default": 1}
+
+
 def test_a_job_counts_once_and_for_the_cheapest_group():
     groups = [scaled(name="gpu", gpus=1), scaled(name="plain", most=2)]
     assert needed(groups, jobs(4)) == [0, 1]

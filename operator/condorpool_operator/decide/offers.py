@@ -17,8 +17,11 @@ class Offer(NamedTuple):
     """Whether it is taken from a real worker. If not, nothing is known of its GPUs' properties."""
 
 
-def imagined_offer(name: str, spec: WorkerGroup, config: Config) -> Offer:
-    slots = new_worker_slots(config, shape_of(spec).gpus, _UNBORN.name)
+def imagined_offer(
+    name: str, spec: WorkerGroup, config: Config, facts: Attrs | None = None
+) -> Offer:
+    """`facts` are those of a host that is likely to be like the group's."""
+    slots = new_worker_slots(config, shape_of(spec).gpus, _UNBORN.name, facts)
     return Offer([ClassAd(slot | {"WorkerGroup": name}) for slot in slots])
 
 

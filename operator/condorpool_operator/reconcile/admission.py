@@ -8,6 +8,7 @@ from condorpool.config import Config, Layer, check
 from condorpool.errors import Error
 from condorpool.job.slots import verify_worker
 from condorpool.spec import PoolSpec, SpecError, group_layers, parse_pool, pool_layers, shape_of
+from condorpool.startd.host import host_facts
 from condorpool_operator.decide.offers import Offer, imagined_offer
 from condorpool_operator.decide.settings import config_of
 from condorpool_operator.kube.api import ApiError
@@ -65,12 +66,13 @@ class Admission:
         shared = pool_layers(spec)
         warnings = _warnings(shared)
         configs, offers = {}, {}
+        facts = host_facts()  # the operator has the workers' system, and a node of their cluster
         for name, layers in group_layers(spec).items():
             warnings += _warnings(shared + layers)
             config = configs[name] = config_of(shared + layers, "STARTD")
             if group := spec.workers.get(name):
                 _verify(f"spec.workers.{name}", config, shape_of(group).gpus)
-                offers[name] = imagined_offer(name, group, config)
+                offers[name] = imagined_offer(name, group, config, facts)
             else:
                 _verify(f"spec.sites[{name}]", config, SITE_GPUS)
         workloads = Workloads(self._context.owner, spec, self._context.options)

@@ -1,5 +1,6 @@
 """What every step of one pool's reconcile works with."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -33,7 +34,9 @@ class Context:
         """Fix what this pass goes by."""
         self.view = self.link.view
         pods = map(Pod.of, self.mirror[Kind.POD].values())
-        self.pods = {pod.name: pod for pod in pods if pod.pool_uid and pod.name[-1].isdecimal()}
+        self.pods = {
+            pod.name: pod for pod in pods if pod.pool_uid and re.search(r"-\d+$", pod.name)
+        }
 
     def pod(self, part: str) -> Pod | None:
         return self.pods.get(self.owner.child(part))

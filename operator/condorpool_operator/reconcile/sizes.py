@@ -10,6 +10,7 @@ from condorpool.wire.messages.collector import QueryAds
 from condorpool_operator.decide.autoscale import Recent, paced, workers_needed
 from condorpool_operator.decide.fleet import Group, fixed_target
 from condorpool_operator.decide.offers import Offer, seen_offer
+from condorpool_operator.kube.objects import Object
 from condorpool_operator.link import NOT_DYNAMIC
 from condorpool_operator.reconcile.admission import Accepted
 from condorpool_operator.reconcile.context import Context
@@ -20,16 +21,25 @@ class Sizes:
         self.offers: dict[str, Offer] = {}
         self._context = context
         self._recent: dict[str, Recent] = {}
-        self._basis: Accepted | None = None
+        self._bases: dict[str, tuple[Offer, Object]] = {}
+        """What an offer that was seen depends on: it is forgotten when that changes."""
 
     async def learn_offers(self, accepted: Accepted, groups: list[Group], generation: int) -> None:
         """Until an idle worker of the present spec has been seen, a group's offer is imagined."""
-        if accepted is not self._basis:
-            self._basis, self.offers = accepted, dict(accepted.offers)
+        earlier, self._bases = self._bases, {}
         for group in groups:
-            if group.spec and not self.offers[group.name].seen:
-                with suppress(WireError):
-                    await self._learn(accepted, group, generation)
+            if group.spec:
+                imagined = accepted.offers[group.name]
+                basis = self._bases[group.name] = (
+                    imagined,
+                    accepted.workloads.worker_pods[group.name],
+                )
+                if basis != earlier.get(group.name):
+                    self.offers[group.name] = imagined
+                if not self.offers[group.name].seen:
+                    with suppress(WireError):
+                        await self._learn(accepted, group, generation)
+        self.offers = {name: self.offers[name] for name in self._bases}
         resources = {
             name for offer in self.offers.values() for name in resource_names(offer.slots[0])
         }

@@ -55,9 +55,12 @@ class Host(NamedTuple):
     """Advertised as they are."""
 
 
-def new_worker_slots(config: Config, gpus: int = 0, name: str = "new-worker") -> list[Attrs]:
+def new_worker_slots(
+    config: Config, gpus: int = 0, name: str = "new-worker", facts: Attrs | None = None
+) -> list[Attrs]:
     """The whole ads of an idle worker that does not exist yet. Its GPUs have no properties."""
     host = Host(name, gpus=_nameless(gpus))
+    host = host._replace(facts=facts or host.facts)
     shared = policy_ad(config, host) | hardware_ad(config, host)
     return [ClassAd(shared | slot).own() for slot in slot_layout(config, host)]
 

@@ -30,8 +30,12 @@ log = logging.getLogger(__name__)
 def detect_host(name: str, folder: Path, facts: Attrs) -> Host:
     cpus = len(os.sched_getaffinity(0))
     disk = shutil.disk_usage(folder).free // 1024
-    facts = _system() | processor_facts(Path("/proc/cpuinfo").read_text()) | facts
-    return Host(name, cpus, memory_limit() // 1024, disk, detect_gpus(), facts)
+    return Host(name, cpus, memory_limit() // 1024, disk, detect_gpus(), host_facts() | facts)
+
+
+def host_facts() -> Attrs:
+    """Its system and its processor."""
+    return _system() | processor_facts(Path("/proc/cpuinfo").read_text())
 
 
 def processor_facts(cpuinfo: str) -> Attrs:
