@@ -146,6 +146,8 @@ class Command(NamedTuple):
         if name and "help".startswith(name):
             print(self.help())
             sys.exit(0)
+        if name == "pool":
+            raise UsageError("there is no option -pool here; `condorpool env` chooses the pool")
         hint = did_you_mean(f"-{name}", (flag for option in self.options for flag in option.flags))
         raise UsageError(f"there is no option -{name}; {hint or '-help lists them'}")
 

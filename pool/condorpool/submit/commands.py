@@ -67,6 +67,7 @@ CONTAINERS = Lack(
 _DEFERRAL = Lack("jobs cannot be started at a set time; submit them from cron or a CronJob")
 _PLUGINS = Lack("files travel only to and from the submit folder, or in from http(s) addresses")
 _CREDENTIALS = Lack("this pool hands jobs no credentials; send the file by transfer_input_files")
+_NOOP = Lack("this is not supported here; write shell = true, or in a DAG mark the node NOOP")
 _UNSUPPORTED = Lack("this is not supported here")
 _NO_EFFECT = Lack("this has no effect here", harmless=True)
 _NO_MAIL = Lack("this has no effect: the pool sends no mail", harmless=True)
@@ -208,7 +209,7 @@ _REFUSED = (
     Command("remote_initialdir", "RemoteIwd", text, lack=_UNSUPPORTED),
     Command("concurrency_limits_expr", "ConcurrencyLimits", expression, "", _UNSUPPORTED),
     Command("skip_if_dataflow", "SkipIfDataflow", boolean, lack=_UNSUPPORTED),
-    Command("noop_job", "IsNoopJob", expression, lack=_UNSUPPORTED),
+    Command("noop_job", "IsNoopJob", expression, lack=_NOOP),
     Command("log_xml", "UserLogUseXML", boolean, lack=_UNSUPPORTED),
     Command("manifest", "ManifestDesired", boolean, lack=_UNSUPPORTED),
     Command("manifest_dir", "ManifestDir", text, lack=_UNSUPPORTED),
