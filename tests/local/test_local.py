@@ -91,6 +91,7 @@ def test_daemons_are_restarted_and_follow_the_file(tmp_path):
     [
         (POOL.replace("replicas", "replcias") % (1, "red"), "replcias"),
         (POOL.replace("COLOUR", "START") % (1, '"1 +"'), "START"),
+        (POOL.replace("COLOUR", "STARTER_JOB_ENVIRONMENT") % (1, "red"), "STARTER_JOB_ENVIRONMENT"),
     ],
 )
 def test_a_bad_pool_file_is_refused_by_its_field(tmp_path, text, complaint):

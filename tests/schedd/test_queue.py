@@ -248,6 +248,17 @@ def small_disk(make_pool):
     return pool, seen
 
 
+def test_an_edit_of_many_jobs_leaves_the_queue_its_room(small_disk):
+    pool, _ = small_disk
+    pool.apply(config={"SCHEDD_RESERVED_DISK": 6})
+    ann = pool.connect("schedd-0", ANN)
+    wait_for(lambda: "generation 2" in pool.log("schedd-0"))
+    submit(ann, 1000)
+    with pytest.raises(Refused, match="disk is full"):
+        ann.call(Edit(Selection(), {"Note": "x" * 50_000}))
+    assert ann.call(Act("remove", Selection())).counts == {"done": 1000}
+
+
 def test_a_full_disk_refuses_clearly_loses_nothing_and_heals(small_disk):
     pool, disk = small_disk
     ann = pool.connect("schedd-0", ANN)

@@ -163,6 +163,14 @@ async def test_a_peer_that_stops_its_heartbeat_is_dropped(server):
     await until(lambda: not server.listener.connections)
 
 
+async def test_a_connection_that_ends_without_a_word_is_known_to_be_closed(server):
+    link = await server.dial()
+    await until(lambda: server.listener.connections)
+    next(iter(server.listener.connections)).close("")
+    await link.wait_closed()
+    assert link.reason
+
+
 async def test_a_burst_from_one_peer_is_handled_in_turns_and_in_order(server):
     heard, other = [], await server.dial()
 

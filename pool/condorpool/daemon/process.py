@@ -31,7 +31,14 @@ from condorpool.errors import Error
 from condorpool.version import VERSION
 from condorpool.wire.address import Address
 from condorpool.wire.connection import Connection, Routes
-from condorpool.wire.identity import CERTIFICATE, TRUST, Identity, Role, credential_digest, tls_context
+from condorpool.wire.identity import (
+    CERTIFICATE,
+    TRUST,
+    Identity,
+    Role,
+    credential_digest,
+    tls_context,
+)
 from condorpool.wire.listener import Listener
 from condorpool.wire.settings import CLUSTER, Network, Settings
 
@@ -189,7 +196,7 @@ class Daemon:
                 try:
                     self._load_credential()
                     self.adopt(Settings.read(self.arguments.settings))
-                except Error as error:
+                except (Error, OSError) as error:
                     log.warning("going on as before: %s", error)
 
 

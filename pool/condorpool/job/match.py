@@ -7,10 +7,15 @@ value in which `MY` is the job and `TARGET` the slot. What is put in is not expa
 import re
 
 from condorpool.classad import Attrs, ClassAd, Expr, Stored, Value, parse, unparse
+from condorpool.classad.values import readable
 from condorpool.errors import Error
 
 SCRATCH_DIR = "$$(CondorScratchDir)"
 """This one is left for the worker, which alone knows the sandbox."""
+
+MAX_REFERENCES = 256
+MAX_FILLING = 16 << 10
+"""Characters that one reference may stand for."""
 
 _REFERENCE = re.compile(
     r"\$\$\((?:\[(?P<expression>.{0,4096}?)\]|(?P<name>\w+)(?::(?P<default>[^)]{0,4096}))?)\)"
@@ -24,6 +29,8 @@ class MatchError(Error):
 def expand_match(attrs: Attrs, slot: ClassAd) -> Attrs:
     """Those of a job's attributes that have a `$$()`, as they are on this slot."""
     pending = {name: value for name, value in attrs.items() if _has_reference(value)}
+    if sum(str(value).count("$$(") for value in pending.values()) > MAX_REFERENCES:
+        raise MatchError(f"a job may use $$() at most {MAX_REFERENCES} times")
     job = ClassAd(attrs) if pending else ClassAd()
     return {name: _expand(value, job, slot) for name, value in pending.items()}
 
@@ -47,7 +54,10 @@ def _fill(reference: re.Match[str], job: ClassAd, slot: ClassAd) -> str:
         return "$$"
     value = slot.evaluate(name, job) if name else _evaluate(expression, job, slot)
     if value is not None:
-        return value if isinstance(value, str) else unparse(value, old=True)
+        text = value if isinstance(value, str) else unparse(value, old=True)
+        if len(text) > MAX_FILLING:
+            raise MatchError(f"{reference[0]} stands for over {MAX_FILLING} characters")
+        return readable(text)
     if default is None:
         raise MatchError(f"{reference[0]} is undefined on {slot.text('Name', 'the slot')}")
     return default

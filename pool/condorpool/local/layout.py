@@ -17,11 +17,13 @@ from pathlib import Path
 
 from condorpool.client import locks
 from condorpool.client.profile import VARIABLE, publish_local
-from condorpool.config import check
+from condorpool.config import Config, check
 from condorpool.config.layer import Layer
 from condorpool.durable import replace_file
 from condorpool.errors import Error
+from condorpool.job.slots import verify_worker
 from condorpool.spec import CondorPool, WorkerGroup, group_layers, pool_layers
+from condorpool.spec.shape import shape_of
 from condorpool.wire.authority import Authority
 from condorpool.wire.identity import Identity, Role
 from condorpool.wire.settings import CLUSTER, Network, Settings
@@ -92,6 +94,11 @@ class Layout:
         )
         if fatal := [text for is_fatal, text in problems if is_fatal]:
             raise Error("\n".join(fatal))
+        for name, group in spec.workers.items():
+            try:
+                verify_worker(Config(config + groups[name], "STARTD"), shape_of(group).gpus)
+            except Error as error:
+                raise Error(f"the worker group {name}: {error}") from error
         last = Settings.read(self.settings_file) if self.settings_file.exists() else None
         shards = 1 if spec.collector.shards == "auto" else spec.collector.shards
         network = Network(

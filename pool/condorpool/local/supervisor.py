@@ -69,7 +69,7 @@ class Supervisor:
             try:
                 self._apply()
                 say(f"applied {self._pool_file}")
-            except Error as error:
+            except (Error, OSError) as error:
                 say(f"the pool stays as it was: {error}")
         self._start_missing()
         time.sleep(POLL)

@@ -82,6 +82,7 @@ def restore_if_asked(folder: Path) -> None:
         (staging / name).rename(folder / name)
     sync_folder(folder)
     source.unlink()
+    sync_folder(folder)  # or a power cut could bring the archive back, to undo later work
     shutil.rmtree(staging)
     log.info("restored a backup; the state that it replaced is in %s", replaced)
 

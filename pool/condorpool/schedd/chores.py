@@ -49,7 +49,7 @@ def _policy_pass(schedd: Schedd) -> Iterator[None]:
         for job in jobs_of(cluster, None):
             if job.status != DEFERRED and (concerned or job.changed):
                 ad = with_current_run(job.ad, schedd.queue.now) if job.run else job.ad
-                if verdict := lifecycle.policy.periodic(ad, job.status):
+                if verdict := lifecycle.policy.periodic(ad, job.status, bool(job.undelivered)):
                     lifecycle.enforce(job, verdict)
                 elif job.status in FINAL:
                     schedd.queue.settle(job)

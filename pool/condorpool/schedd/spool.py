@@ -88,6 +88,8 @@ class Spool:
                 return os.pread(file.fileno(), CHUNK, offset)
         except OSError as error:
             raise Error(f"cannot read a file in the spool: {error.strerror}") from error
+        except OverflowError:
+            raise Error("no file has such an offset") from None
 
     def pin(self, holder: Hashable, name: str) -> None:
         names = self._pins.setdefault(holder, set())

@@ -3,7 +3,9 @@
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from functools import lru_cache
+from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +17,8 @@ from condorpool.wire.messages.files import File
 from condorpool.wire.messages.queue import WHOLE_CLUSTER, Selection
 
 _PAGE = 500
+_INTEGERS = range(-(2**63), 2**63)
+"""Those that SQLite takes."""
 
 
 class StoredLetter(NamedTuple):
@@ -72,12 +76,23 @@ class Store:
         query = "SELECT 1 FROM holds WHERE blob = ? LIMIT 1"
         return bool(self._db.execute(query, (blob,)).fetchone())
 
-    def letters(self, mailbox: Mailbox, limit: int) -> list[StoredLetter]:
+    def letters(self, mailbox: Mailbox, limit: int, size: float = inf) -> list[StoredLetter]:
+        """The first letters, and one more than fit in `size` bytes: it shows that others wait."""
         query = (
             "SELECT serial, parcel, event FROM letters WHERE owner = ? AND courier = ? "
             "ORDER BY serial LIMIT ?"
         )
-        return list(map(StoredLetter._make, self._db.execute(query, (*mailbox, limit))))
+        letters: list[StoredLetter] = []
+        with closing(self._db.execute(query, (*mailbox, limit))) as rows:
+            for letter in map(StoredLetter._make, rows):
+                letters.append(letter)
+                if (size := size - len(letter.event)) < 0 and len(letters) > 1:
+                    break
+        return letters
+
+    def last_letter(self) -> int:
+        row = self._db.execute("SELECT seq FROM sqlite_sequence WHERE name = 'letters'").fetchone()
+        return row[0] if row else 0
 
     def parcels_until(self, mailbox: Mailbox, cursor: int) -> list[str]:
         query = (
@@ -124,9 +139,10 @@ class Store:
             ("cluster = ?", (cluster,))
             if proc == WHOLE_CLUSTER
             else ("cluster = ? AND proc = ?", (cluster, proc))
-            for cluster, proc in selection.jobs
+            for cluster, proc in set(selection.jobs)
+            if cluster in _INTEGERS and proc in _INTEGERS
         ]
-        tests += [("owner = ?", (owner,)) for owner in selection.owners]
+        tests += [("owner = ?", (owner,)) for owner in set(selection.owners)]
         return {
             serial
             for test, values in tests

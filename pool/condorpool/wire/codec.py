@@ -5,7 +5,7 @@ message's class name or one of the marks below; the number pairs a request with 
 0 in a notice. Each side's first frame is `HELLO`. An expression travels as extension 1, its text.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from functools import cache
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -16,6 +16,7 @@ from condorpool.wire.errors import ProtocolError
 
 VERSION, OLDEST_VERSION = 1, 1
 MAX_FRAME = 16 << 20
+PORTION = 2 << 20
 
 HELLO = "@"  # body: the newest and the oldest version that the sender speaks
 REPLY = "="  # the answer to a request, or the end of a stream
@@ -69,6 +70,19 @@ def frame(kind: str, number: int, body: object) -> bytes:
     if len(data) > MAX_FRAME:
         raise ProtocolError(f"a message of {len(data)} bytes is over the limit of {MAX_FRAME}")
     return len(data).to_bytes(4) + data
+
+
+def portions(items: Iterable[T], size: int = PORTION) -> Iterator[list[T]]:
+    """Cut a list of any weight into lists that pack to at most `size` bytes, or hold one item."""
+    portion: list[T] = []
+    room = size
+    for item in items:
+        if (weight := len(pack(item))) > room and portion:
+            yield portion
+            portion, room = [], size
+        portion.append(item)
+        room -= weight
+    yield portion
 
 
 GREETING = frame(HELLO, 0, (VERSION, OLDEST_VERSION))

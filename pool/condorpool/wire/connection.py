@@ -238,7 +238,7 @@ class Connection(asyncio.Protocol):
     def _end(self, reason: str) -> None:
         if self.reason:
             return
-        self.reason = reason
+        self.reason = reason or "the connection was lost"  # some errors have no text
         if hasattr(self, "_transport"):
             self._transport.abort() if self.congested else self._transport.close()
         if self._beat:

@@ -1,5 +1,6 @@
 """Carries out people's changes to jobs, a turn's worth to each commit."""
 
+import asyncio
 from collections.abc import Callable, Iterator
 
 from condorpool.errors import Error
@@ -10,9 +11,15 @@ from condorpool.schedd.services.access import compile_constraint, may_change, ow
 from condorpool.schedd.state import actions
 from condorpool.schedd.state.jobs import Cluster, Job
 from condorpool.schedd.state.queue import jobs_of
+from condorpool.wire.codec import pack
 from condorpool.wire.connection import Connection, Routes
 from condorpool.wire.identity import Identity
 from condorpool.wire.messages.queue import Act, Edit, FinishDag, Outcome, Result, Selection
+
+SMALL_EDIT = 1 << 20
+"""Bytes that an edit may add to the queue out of the room that is reserved for it."""
+UNWRITTEN = 32 << 20
+"""About the most that a turn can add, which the disk does not show until its commit."""
 
 
 class Commands:
@@ -31,11 +38,19 @@ class Commands:
                 dags.append(job.cluster)
             return result
 
-        outcome = await self._apply(request.selection, person, act)
-        while dags and request.action in actions.PASSED_TO_NODES:
+        try:
+            return await self._apply(request.selection, person, act)
+        finally:
+            # Even if the asker has gone: once a DAG is removed, asking again would find nothing.
+            if dags and request.action in actions.PASSED_TO_NODES:
+                await asyncio.shield(self._pass_on(dags, act))
+
+    async def _pass_on(self, dags: list[Cluster], act: Callable[[Job], Result]) -> None:
+        """`act` adds to `dags` those of the nodes that are DAGs themselves."""
+        while dags:
             async for _ in in_turns(job and act(job) for job in self._nodes(dags.pop())):
-                await self._schedd.committer.flushed()
-        return outcome
+                pass
+        await self._schedd.committer.flushed()
 
     def _nodes(self, dag: Cluster) -> Iterator[Job | None]:
         for cluster in list(self._schedd.queue.clusters.values()):
@@ -45,10 +60,15 @@ class Commands:
 
     async def _edit(self, connection: Connection, request: Edit) -> Outcome:
         actions.check_edit(request)
-        queue = self._schedd.queue
-        return await self._apply(
-            request.selection, connection.peer, lambda job: actions.edit(queue, job, request)
-        )
+        size, added = len(pack(request.attrs)), 0
+
+        def edit(job: Job) -> Result:
+            nonlocal added
+            if (added := added + size) > SMALL_EDIT:
+                self._schedd.require_room(2 * min(added, UNWRITTEN))
+            return actions.edit(self._schedd.queue, job, request)
+
+        return await self._apply(request.selection, connection.peer, edit)
 
     async def _finish_dag(self, connection: Connection, request: FinishDag) -> None:
         job = own_job(self._schedd.queue, connection.peer, request.job)

@@ -28,7 +28,7 @@ from condorpool.wire.messages.queue import Selection
 from condorpool.wire.messages.worker import StreamOutput
 
 MAX_EVENTS, MAX_BYTES = 2000, 4 << 20
-"""A mail ends once it has passed either. A submit event counts as a tenth of its jobs."""
+"""Of a mail with more than one event. A submit event counts as a tenth of its jobs."""
 MAX_WAIT = 300.0
 BUSY, BUSY_PAUSE = 32, 0.05
 """A courier with more jobs than this gets its events in batches, so many seconds apart."""
@@ -59,7 +59,7 @@ class Mailroom:
             await asyncio.sleep(BUSY_PAUSE)
         mail = await self._gather(mailbox)
         with suppress(TimeoutError):
-            async with asyncio.timeout(min(request.wait, MAX_WAIT)):
+            async with asyncio.timeout(min(max(0.0, request.wait), MAX_WAIT)):
                 while not mail.events:
                     await self._committed.wait()
                     mail = await self._gather(mailbox)
@@ -71,23 +71,24 @@ class Mailroom:
         if not mail.outstanding:
             await schedd.committer.flushed()  # "nothing more" must not overtake the last event
         weight = size = 0
-        for letter in schedd.store.letters(mailbox, MAX_EVENTS + 1):
-            if weight >= MAX_EVENTS or size >= MAX_BYTES:
-                mail.more = True
-                break
+        for letter in schedd.store.letters(mailbox, MAX_EVENTS + 1, MAX_BYTES):
             event = unpack(letter.event, Event)
+            size += len(letter.event)
             if letter.parcel:
                 event.files = schedd.store.parcel(letter.parcel)
                 size += sum(len(f.data) + len(f.name) + _FILE_OVERHEAD for f in event.files)
-            weight, size = weight + 1 + event.count // 10, size + len(letter.event)
+            if mail.events and (weight >= MAX_EVENTS or size > MAX_BYTES):
+                mail.more = True
+                break
+            weight += 1 + event.count // 10
             mail.events.append(event)
             mail.cursor = letter.serial
         return mail
 
     async def _acknowledge(self, connection: Connection, request: Acknowledge) -> None:
         schedd, mailbox = self._schedd, Mailbox(connection.peer.name, request.courier)
-        if request.queue != schedd.store.uuid:
-            return
+        if request.queue != schedd.store.uuid or request.cursor > schedd.store.last_letter():
+            return  # it is not about any mail of this queue
         parcels = schedd.store.parcels_until(mailbox, request.cursor)
         schedd.lifecycle.acknowledged(parcels, dict(request.failures))
         schedd.queue.journal.changes.acknowledged.append((mailbox, request.cursor))

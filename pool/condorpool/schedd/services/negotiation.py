@@ -9,6 +9,7 @@ from condorpool.daemon.backoff import Backoff
 from condorpool.schedd.context import Schedd
 from condorpool.schedd.pacing import in_turns
 from condorpool.schedd.state.jobs import without_secrets
+from condorpool.wire.codec import portions
 from condorpool.wire.connection import Connection, Routes
 from condorpool.wire.errors import WireError
 from condorpool.wire.identity import Role
@@ -17,8 +18,8 @@ from condorpool.wire.messages.negotiator import Proposals, QueryDemand, Recall, 
 HEARTBEAT = 5.0
 ROUTINE_INTERVAL = 0.1
 """How often claims are checked for silence, and news that is not urgent is sent."""
-SORT_SLICE = 500
-MAX_SAMPLES = 2000
+SORT_SLICE = 20
+MAX_SAMPLES, MAX_SAMPLE_BYTES = 2000, 12 << 20
 
 log = logging.getLogger(__name__)
 
@@ -54,10 +55,10 @@ class Negotiation:
         while True:
             await self._news.wait()
             self._news.clear()
-            self._send()
+            await self._send()
             if self._autoclusters.backlog:
                 async for _ in in_turns(self._sort()):
-                    self._send()
+                    await self._send()
                 self._news.set()
 
     async def tick(self) -> None:
@@ -71,10 +72,14 @@ class Negotiation:
             self._autoclusters.sort_some(SORT_SLICE)
             yield None
 
-    def _send(self) -> None:
-        for part in self._dispatcher.demand.take():
-            if self._link:
-                self._link.send(part)
+    async def _send(self) -> None:
+        link, parts = self._link, self._dispatcher.demand.take()
+        if link:
+            with suppress(WireError):  # the next link begins with a whole report
+                for part in parts:
+                    link.send(part)
+                    if part.more:
+                        await link.drain()
 
     def _check_for_news(self) -> None:
         if self._dispatcher.demand.urgent or self._autoclusters.backlog:
@@ -92,7 +97,7 @@ class Negotiation:
     def _query(self, *_: object) -> list[Want]:
         """Each with a whole sample job, as a group without workers may look at any attribute."""
         found = sorted(self._autoclusters.by_id.values(), key=lambda each: -each.idle)
-        return [
+        samples = (
             Want(
                 each.id,
                 each.idle,
@@ -101,4 +106,5 @@ class Negotiation:
                 without_secrets(each.first.ad).own(),
             )
             for each in found[:MAX_SAMPLES]
-        ]
+        )
+        return next(portions(samples, MAX_SAMPLE_BYTES))

@@ -13,7 +13,7 @@ from condorpool.schedd.pacing import in_turns
 from condorpool.schedd.services.access import compile_constraint, visible
 from condorpool.schedd.state.jobs import DEFERRED, Cluster, Job
 from condorpool.schedd.state.queue import jobs_of
-from condorpool.wire.codec import pack
+from condorpool.wire.codec import pack, portions
 from condorpool.wire.connection import Connection, Routes
 from condorpool.wire.identity import Identity, Role
 from condorpool.wire.messages.queue import (
@@ -25,7 +25,6 @@ from condorpool.wire.messages.queue import (
     SummarizeJobs,
 )
 
-PAGE_BYTES = 1 << 20
 _SUMMARY = ("Owner", "QDate", "Cmd", "JobBatchName", "JobUniverse", "DAGManJobId")
 
 
@@ -53,12 +52,13 @@ class Queries:
         async for page in _pages(ads, connection.peer, query):
             yield page
 
-    def _summarize(
+    async def _summarize(
         self, connection: Connection, query: SummarizeJobs
     ) -> AsyncIterator[list[ClusterSummary]]:
-        return in_turns(
-            self._summaries(_widened(query.selection, connection.peer), connection.peer)
-        )
+        person = connection.peer
+        async for summaries in in_turns(self._summaries(_widened(query.selection, person), person)):
+            for page in portions(summaries):
+                yield page
 
     def _summaries(self, selection: Selection, person: Identity) -> Iterator[ClusterSummary | None]:
         accepts = compile_constraint(selection.constraint)
@@ -108,15 +108,8 @@ async def _pages(
 ) -> AsyncIterator[list[msgspec.Raw]]:
     """A turn that finds nothing gives an empty page, which tells the asker that work goes on."""
     async for packed in in_turns(_packed(ads, person, query)):
-        page: list[msgspec.Raw] = []
-        size = 0
-        for ad in packed:
-            if size > PAGE_BYTES:
-                yield page
-                page, size = [], 0
-            page.append(msgspec.Raw(ad))
-            size += len(ad)
-        yield page
+        for page in portions(map(msgspec.Raw, packed)):
+            yield page
 
 
 def _packed(

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from condorpool.errors import Error
 from condorpool.schedd.context import Schedd
@@ -17,6 +17,8 @@ from condorpool.wire.messages.queue import MAX_RESERVED, NewCluster, ReserveClus
 
 MAX_UNUSED = 1_000_000
 """Cluster ids that one user may have reserved and not used."""
+MAX_PART_SECONDS = 3.0
+"""Of processor time for one message, during which nobody else is served."""
 
 
 class Submissions:
@@ -25,7 +27,8 @@ class Submissions:
         self._next = schedd.store.next_cluster
         self._reserved = schedd.store.reservations()
         self._unused = Counter(self._reserved.values())
-        self._staged: dict[Connection, Admission | Error | None] = {}
+        self._staged: dict[Connection, Admission | str | None] = {}
+        """What each connection has sent ahead, or why that was refused."""
         self._admitting: dict[int, asyncio.Task[None]] = {}
         routes.on(ReserveClusters, self._reserve)
         routes.on(Stage, lambda connection, request: self._stage(connection, request.clusters))
@@ -55,13 +58,15 @@ class Submissions:
             connection.on_close(self._forget)
         admission = self._staged.get(connection) or self._new_admission(connection.peer.name)
         # Parts may be in flight behind a bad one, and must not be queued without it.
-        if isinstance(admission, Error):
-            raise admission
+        if isinstance(admission, str):
+            raise Error(admission)
+        check_time = _time_limit()
         try:
             for part in parts:
-                admission.add(part)
+                admission.add(part, check_time)
         except Error as error:
-            self._staged[connection] = error
+            admission.abandon()
+            self._staged[connection] = str(error)
             raise
         self._staged[connection] = admission
 
@@ -80,24 +85,33 @@ class Submissions:
         finally:
             admission, self._staged[connection] = self._staged[connection], None
         assert isinstance(admission, Admission)
-        admission.address_to(request.courier)
         unpin = self._schedd.spool.unpinner((connection, None))
         # Once begun, it is seen through even if the submitter goes away.
-        task = asyncio.create_task(self._admit(admission))
+        task = asyncio.create_task(self._admit(admission, request.courier))
         if unpin:
             task.add_done_callback(lambda _: unpin())
         return asyncio.shield(task)
 
-    async def _admit(self, admission: Admission) -> None:
+    async def _admit(self, admission: Admission, courier: str) -> None:
+        try:
+            admission.address_to(courier)
+            await self._drop_repeats(admission)
+            if admission.clusters:
+                await self._enqueue(admission)
+        except Error:
+            admission.abandon()
+            raise
+
+    async def _drop_repeats(self, admission: Admission) -> None:
         while earlier := {
             self._admitting[id] for id in self._admitting.keys() & admission.clusters
         }:
             await asyncio.wait(earlier)
         for id in list(admission.clusters):
             if not self._is_new(id, admission.owner):
-                del admission.clusters[id]
-        if not admission.clusters:
-            return
+                admission.drop(id)
+
+    async def _enqueue(self, admission: Admission) -> None:
         task = asyncio.current_task()
         assert task is not None
         self._admitting.update(dict.fromkeys(admission.clusters, task))
@@ -114,8 +128,9 @@ class Submissions:
 
     def _is_new(self, id: int, owner: str) -> bool:
         """An id that was handed out and is no longer reserved has been used."""
-        holder = self._reserved.get(id) or self._schedd.store.owner_of(id) or owner
-        if holder != owner or not 0 < id < self._next:
+        handed_out = 0 < id < self._next
+        holder = handed_out and (self._reserved.get(id) or self._schedd.store.owner_of(id) or owner)
+        if holder != owner:
             raise Error(f"cluster {id} was not reserved by {owner}")
         return id in self._reserved
 
@@ -136,3 +151,13 @@ class Submissions:
                 for file in files:
                     there = not file.digest or self._schedd.spool.has(blob_name(owner, file.digest))
                     yield None if there else file.name
+
+
+def _time_limit() -> Callable[[], None]:
+    deadline = time.thread_time() + MAX_PART_SECONDS
+
+    def check_time() -> None:
+        if time.thread_time() > deadline:
+            raise Error("the expressions of these jobs take too long to evaluate")
+
+    return check_time

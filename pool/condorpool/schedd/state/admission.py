@@ -1,9 +1,10 @@
 """A submission on its way in: checked, completed and built, but not yet in the queue."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain, groupby
 
 from condorpool.classad import Attrs, ClassAd, Expr
+from condorpool.classad.values import MAX_INT
 from condorpool.errors import Error
 from condorpool.job import Status
 from condorpool.job.events import DETAILS, ROUTING, EventKind
@@ -18,6 +19,7 @@ MAX_AD = 1 << 20
 """Bytes, for a cluster's ad and for each job's difference."""
 MAX_SUBMISSION = 1 << 30
 """Bytes of ads and inline files."""
+MAX_COURIER_NAME = 256
 
 PROTECTED = frozenset(
     name.lower()
@@ -57,7 +59,9 @@ class Admission:
         self._events: dict[int, list[Event]] = {}
         self.size = 0
 
-    def add(self, part: NewCluster) -> None:
+    def add(self, part: NewCluster, check_time: Callable[[], None] = lambda: None) -> None:
+        """`check_time` is called before users' expressions are evaluated, and may raise."""
+        check_time()
         self.jobs += len(part.procs)
         if self.jobs > self._max_jobs:
             raise Error(f"a submission may have at most {self._max_jobs} jobs")
@@ -65,15 +69,17 @@ class Admission:
         cluster = self.clusters.get(part.id) or self._open(part)
         varying = {name.lower() for name in set(chain.from_iterable(part.procs))}
         first = len(cluster.jobs)
-        status = _first_status(cluster, cluster.ad)
+        status, shown = _first_status(cluster, cluster.ad), _shown_at_first(cluster.ad)
         for proc, attrs in enumerate(part.procs, first):
             if varying & PROTECTED:
+                check_time()
                 status = _first_status(cluster, ClassAd(attrs, cluster.ad))
                 attrs = _unprotected(attrs)
-            cluster.add(Job(cluster, proc, status, self._pack(attrs)))
+            waits = proc >= shown and status == Status.IDLE
+            cluster.add(Job(cluster, proc, DEFERRED if waits else status, self._pack(attrs)))
         cluster.state.varying |= varying
         cluster.state.submitted = len(cluster.jobs)
-        self._announce(cluster, range(first, len(cluster.jobs)))
+        self._announce(cluster, range(first, len(cluster.jobs)), check_time)
         for proc, files in part.proc_inputs.items():
             if proc not in cluster.jobs:
                 raise Error(f"there are inputs for job {part.id}.{proc}, but no such job")
@@ -84,14 +90,20 @@ class Admission:
             raise Error(f"a submission may hold at most {MAX_SUBMISSION >> 20} MiB of ads")
 
     def address_to(self, courier: str) -> None:
+        if len(courier) > MAX_COURIER_NAME:
+            raise Error(f"a courier's name may have at most {MAX_COURIER_NAME} characters")
         for cluster in self.clusters.values():
             cluster.state.courier = courier
 
+    def drop(self, id: int) -> None:
+        """Free a cluster's jobs now: the garbage collector seldom looks at anything this old."""
+        cluster = self.clusters.pop(id)
+        cluster.jobs.clear()
+        cluster.deferred.clear()
+
     def abandon(self) -> None:
-        """Free the jobs now: the garbage collector seldom looks at anything this old."""
-        for cluster in self.clusters.values():
-            cluster.jobs.clear()
-            cluster.deferred.clear()
+        for id in list(self.clusters):
+            self.drop(id)
 
     def letters(self) -> Iterator[Letter]:
         for cluster in self.clusters.values():
@@ -126,19 +138,22 @@ class Admission:
         self.size += len(packed)
         return packed
 
-    def _announce(self, cluster: Cluster, procs: range) -> None:
+    def _announce(self, cluster: Cluster, procs: range, check_time: Callable[[], None]) -> None:
         """One submit event stands for a run of jobs that would have the same."""
         varies = not cluster.state.varying.isdisjoint(map(str.lower, _SUBMIT_EVENT))
         shared = values_of(cluster.ad, _SUBMIT_EVENT)
 
         def describe(proc: int) -> tuple[int, Attrs]:
-            ad = values_of(cluster.jobs[proc].ad, _SUBMIT_EVENT) if varies else shared
-            return proc // _JOBS_IN_AN_EVENT, ad
+            if not varies:
+                return proc // _JOBS_IN_AN_EVENT, shared
+            check_time()
+            return proc // _JOBS_IN_AN_EVENT, values_of(cluster.jobs[proc].ad, _SUBMIT_EVENT)
 
         for (_, ad), alike in groupby(procs, describe):
             run = list(alike)
             event = Event(EventKind.SUBMIT, (cluster.id, run[0]), self._now, ad, count=len(run))
             self._events[cluster.id].append(event)
+            self.size += len(pack(ad))
 
 
 def _unprotected(attrs: Attrs) -> Attrs:
@@ -148,7 +163,10 @@ def _unprotected(attrs: Attrs) -> Attrs:
 def _first_status(cluster: Cluster, ad: ClassAd) -> int:
     if ad.integer("JobStatus") == Status.HELD:
         return Status.HELD
-    if cluster.is_dag:
-        return Status.RUNNING
-    limited = "JobMaterializeMaxIdle" in ad or "JobMaterializeLimit" in ad
-    return DEFERRED if limited else Status.IDLE
+    return Status.RUNNING if cluster.is_dag else Status.IDLE
+
+
+def _shown_at_first(ad: ClassAd) -> int:
+    """How many jobs `max_idle` and `max_materialize` let in as soon as they are queued."""
+    limits = ("JobMaterializeMaxIdle", "JobMaterializeLimit")
+    return max(1, min(ad.integer(name, MAX_INT) for name in limits))

@@ -4,6 +4,7 @@ Sorting a job costs one look-up where its cluster's jobs differ in nothing signi
 wait in a backlog, and are sorted a slice at a time.
 """
 
+from bisect import bisect_left, insort
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Set
 from itertools import count, islice
@@ -19,6 +20,7 @@ _ALWAYS = frozenset(map(str.lower, (*ACCOUNTING, "Rank", "NiceUser", "MaxJobReti
 _PER_JOB = frozenset({"procid", "globaljobid"})
 _MAX_REMEMBERED = 1000
 _MAX_RIVALS = 16
+_MAX_RESOURCES = 32
 
 
 class Autocluster:
@@ -30,14 +32,32 @@ class Autocluster:
         self.idle = 0
         self.lanes: dict[int, OrderedDict[Job, None]] = {}
         """The jobs in line, by priority."""
+        self._priorities: list[int] = []
+        """In order, as each job may have its own."""
 
     @property
     def priority(self) -> int:
-        return max(self.lanes)
+        return self._priorities[-1]
 
     @property
     def first(self) -> Job:
         return next(iter(self.lanes[self.priority]))
+
+    def join(self, job: Job, priority: int, first: bool) -> None:
+        if priority not in self.lanes:
+            self.lanes[priority] = OrderedDict()
+            insort(self._priorities, priority)
+        lane = self.lanes[priority]
+        lane[job] = None
+        if first:
+            lane.move_to_end(job, last=False)
+        self.idle += 1
+
+    def leave(self, job: Job, priority: int) -> None:
+        del self.lanes[priority][job]
+        if not self.lanes[priority]:
+            del self.lanes[priority], self._priorities[bisect_left(self._priorities, priority)]
+        self.idle -= 1
 
 
 class _Description(NamedTuple):
@@ -109,24 +129,16 @@ class Autoclusters:
             autocluster = Autocluster(next(self._ids), found.signature, found.attrs)
             self.by_id[autocluster.id] = self._by_signature[found.signature] = autocluster
             self._by_kind.setdefault(autocluster.kind, {})[autocluster] = None
-        if found.priority not in autocluster.lanes:
-            autocluster.lanes[found.priority] = OrderedDict()
-        lane = autocluster.lanes[found.priority]
-        lane[job] = None
-        if first:
-            lane.move_to_end(job, last=False)
-        autocluster.idle += 1
+        autocluster.join(job, found.priority, first)
         self._places[job] = _Place(autocluster, found.priority)
         self.changed.add(autocluster.id)
         self.grew = True
 
     def _remove(self, job: Job, place: _Place) -> None:
         autocluster, priority = place
-        del self._places[job], autocluster.lanes[priority][job]
-        autocluster.idle -= 1
+        del self._places[job]
+        autocluster.leave(job, priority)
         self.changed.add(autocluster.id)
-        if not autocluster.lanes[priority]:
-            del autocluster.lanes[priority]
         if not autocluster.idle:
             del self.by_id[autocluster.id], self._by_signature[autocluster.signature]
             del self._by_kind[autocluster.kind][autocluster]
@@ -189,5 +201,5 @@ def _kind(ad: ClassAd) -> bytes:
     shape = [
         name for name in ad if name.lower().startswith("request") and name.lower() != "requestdisk"
     ]
-    amounts = {name.lower(): ad.number(name, -1.0) for name in shape}
+    amounts = {name.lower(): ad.number(name, -1.0) for name in shape[:_MAX_RESOURCES]}
     return pack((ad.project(ACCOUNTING), amounts))

@@ -1,14 +1,16 @@
 """What the negotiator is told: which jobs wait, and which claims are held, as changes."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from itertools import zip_longest
 
 from condorpool.schedd.state.autoclusters import Autoclusters
 from condorpool.schedd.state.claims import Claim
+from condorpool.wire.codec import portions
 from condorpool.wire.messages.negotiator import Demand, EndedClaim, Grant, Want
 
-PART = 2000
-"""Wants, grants and endings in one message, each."""
+PART = 256 << 10
+"""Bytes of wants, of grants and of endings in one message."""
 
 
 class DemandReport:
@@ -58,9 +60,9 @@ class DemandReport:
         self._grants = {claim.id: claim for claim in claims}
         self._autoclusters.changed = set(self._autoclusters.by_id)
 
-    def take(self) -> Iterator[Demand]:
+    def take(self) -> list[Demand]:
         if not (self.urgent or self._autoclusters.changed):
-            return
+            return []
         wants = [want for id in self._autoclusters.changed if (want := self._want(id))]
         grants = [
             Grant(claim.id, claim.state, claim.worker.name, claim.weight, claim.accounting)
@@ -69,18 +71,13 @@ class DemandReport:
         whole, ended = self._whole, self._ended
         self._whole, self._autoclusters.grew, self._seen_told = False, False, self._seen
         self._grants, self._ended, self._autoclusters.changed = {}, [], set()
-        longest = max(len(wants), len(grants), len(ended), 1)
-        for start in range(0, longest, PART):
-            part = slice(start, start + PART)
-            yield Demand(
-                self._schedd,
-                whole and not start,
-                self._seen,
-                wants[part],
-                grants[part],
-                ended[part],
-                more=part.stop < longest,
-            )
+        columns = portions(wants, PART), portions(grants, PART), portions(ended, PART)
+        parts = [
+            Demand(self._schedd, False, self._seen, wants or [], grants or [], ended or [], True)
+            for wants, grants, ended in zip_longest(*columns)
+        ]
+        parts[0].whole, parts[-1].more = whole, False
+        return parts
 
     def _want(self, id: int) -> Want | None:
         known = id in self._told

@@ -18,6 +18,7 @@ from condorpool.schedd.state.jobs import Cluster, Job, Run
 from condorpool.schedd.state.lifecycle import Lifecycle, Why
 from condorpool.schedd.state.policy import Policy, Verdict
 from condorpool.schedd.state.queue import Queue
+from condorpool.wire.codec import MAX_FRAME, pack
 from condorpool.wire.message import Message
 from condorpool.wire.messages.files import Attempt, File
 from condorpool.wire.messages.negotiator import EndedClaim, Proposal, Proposals, Recall
@@ -35,7 +36,9 @@ from condorpool.wire.messages.worker import (
 
 SLOW_AFTER = 0.5
 GIVE_UP_AFTER = 6.0
-MIN_LEASE = 5.0
+MIN_LEASE, MAX_LEASE = 5.0, 14 * 86400.0
+MAX_START = MAX_FRAME - (64 << 10)
+"""Bytes of a start, before the schedd has added the attributes of a running job."""
 _MAX_VERDICTS = 64
 
 
@@ -217,12 +220,12 @@ class Dispatcher:
     def _supply(self, claim: Claim) -> None:
         if claim.slot is not None and (job := self._next_job(claim, claim.slot)):
             try:
-                matched = _match_values(job, claim.slot)
+                start = self._prepare(claim, claim.slot, job)
             except Error as error:
                 hold = Verdict("hold", str(error), HoldCode.JOB_POLICY_UNDEFINED)
                 self.lifecycle.enforce(job, hold)
             else:
-                self._start(claim, claim.slot, job, matched)
+                self._start(claim, claim.slot, job, start)
                 return
         self.release(claim, "released")
 
@@ -238,35 +241,45 @@ class Dispatcher:
                 return autocluster.first
         return None
 
-    def _start(self, claim: Claim, slot: ClassAd, job: Job, matched: Attrs) -> None:
-        worker, cluster, ad = claim.worker, job.cluster, job.ad
+    def _prepare(self, claim: Claim, slot: ClassAd, job: Job) -> StartJob:
+        """All of a start that can fail. Nothing changes, and its ad has only what `$$()` gave."""
+        cluster, ad = job.cluster, job.ad
+        attempt = Attempt(*job.id, ad.integer("NumShadowStarts") + 1)
         lease = ad.number("JobLeaseDuration") or self.lifecycle.policy.default_lease
+        lease = min(max(MIN_LEASE, lease), MAX_LEASE)
+        start = StartJob(claim.id, attempt, lease, _match_values(job, slot))
+        if claim.shared is not cluster:
+            start.shared = SharedJob(cluster.ad.own(), self._read_parcel(cluster.inputs))
+        if cluster.state.has_proc_inputs:
+            start.inputs = self._read_parcel(job.inputs)
+        if attempt.number > 1:
+            unstored = self.queue.journal.unstored_files(job.checkpoint)
+            start.checkpoint = self._read_parcel(job.checkpoint) if unstored is None else unstored
+        if len(pack(start)) + len(job.packed()) > MAX_START:
+            raise Error("The job's ad and list of input files are too long to send to a worker")
+        return start
+
+    def _start(self, claim: Claim, slot: ClassAd, job: Job, start: StartJob) -> None:
+        worker = claim.worker
         run = Run(
-            ad.integer("NumShadowStarts") + 1,
+            start.attempt.number,
             claim.id,
             claim.weight,
-            max(MIN_LEASE, lease),
+            start.lease,
             worker.name,
             worker.incarnation,
             worker.instance,
         )
         self.lifecycle.dispatch(job, run, slot)
-        start = StartJob(claim.id, self._attach(claim, job, run), run.lease, job.own() | matched)
-        if claim.shared is not cluster:
-            claim.shared = cluster
-            start.shared = SharedJob(cluster.ad.own(), self._read_parcel(cluster.inputs))
-        if cluster.state.has_proc_inputs:
-            start.inputs = self._read_parcel(job.inputs)
-        if run.number > 1:
-            start.checkpoint = self._read_parcel(job.checkpoint)
+        self._attach(claim, job, run)
+        claim.shared, start.ad = job.cluster, job.own() | start.ad
         self.send(worker, start)
 
-    def _attach(self, claim: Claim, job: Job, run: Run) -> Attempt:
+    def _attach(self, claim: Claim, job: Job, run: Run) -> None:
         claim.job, claim.lease, claim.since = job, run.lease, self._now()
         claim.attempt = attempt = Attempt(*job.id, run.number)
         claim.worker.attempts[attempt] = claim
         claim.worker.shortest_lease = min(claim.worker.shortest_lease, run.lease)
-        return attempt
 
     def detach(self, claim: Claim) -> None:
         assert claim.attempt is not None

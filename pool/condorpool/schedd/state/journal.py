@@ -58,6 +58,7 @@ class Journal:
         """`wake` is called when there is something to take."""
         self._wake = wake
         self._changes: Changes | None = None
+        self._committing: Changes | None = None
         self._taken = 0
         self.released = 0
         """The serial of the last batch whose messages were sent."""
@@ -78,13 +79,20 @@ class Journal:
     def send(self, link: Link, message: Message) -> None:
         self.changes.messages.append((link, message))
 
+    def unstored_files(self, name: str) -> list[File] | None:
+        """The files of a parcel whose latest state is not yet on disk; None for any other."""
+        for changes in filter(None, (self._changes, self._committing)):
+            if name in changes.parcels:
+                return parcel.files if (parcel := changes.parcels[name]) else []
+        return None
+
     def take(self) -> Changes:
         changes, self._changes = self.changes, None
-        self._taken = changes.serial
+        self._committing, self._taken = changes, changes.serial
         return changes
 
     def release(self, changes: Changes) -> None:
         """Call this once `changes` is on disk."""
-        self.released = changes.serial
+        self._committing, self.released = None, changes.serial
         for link, message in changes.messages:
             link.send(message)

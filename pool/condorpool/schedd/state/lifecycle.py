@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from condorpool.classad import Attrs, ClassAd, Stored
+from condorpool.classad.values import MAX_INT, readable
 from condorpool.job import HoldCode, JobId, Status
 from condorpool.job.events import USAGE, EventKind
 from condorpool.schedd.state.jobs import FINAL, Job, Run, job_of_parcel
@@ -134,7 +135,7 @@ class Lifecycle:
         self._requeue(job, result.reason, None if result.started is None else EventKind.EVICTED)
 
     def _requeue(self, job: Job, reason: str, event: EventKind | None) -> None:
-        attrs: Attrs = {"VacateReason": reason[:MAX_REASON], "LastVacateTime": self._queue.now}
+        attrs: Attrs = {"VacateReason": _brief(reason), "LastVacateTime": self._queue.now}
         self._queue.update(job, attrs | _added(job.ad, NumVacates=1), Status.IDLE)
         if event is not None:
             self._queue.post(job, event)
@@ -204,7 +205,7 @@ class Lifecycle:
 
     def release(self, job: Job, reason: str) -> None:
         attrs: Attrs = {f"Last{name}": job.ad.get(name) for name in _HOLD}
-        attrs["ReleaseReason"] = reason[:MAX_REASON]
+        attrs["ReleaseReason"] = _brief(reason)
         job.unset(*_HOLD)
         attrs |= {name: None for name in _HOLD if name in job.ad}  # it was submitted on hold
         if job.undelivered:
@@ -224,7 +225,7 @@ class Lifecycle:
         self._queue.retire(job)
 
     def _rule(self, job: Job, verdict: Verdict) -> None:
-        reason = verdict.reason[:MAX_REASON]
+        reason = _brief(verdict.reason)
         if verdict.verb == "hold":
             attrs: Attrs = dict(
                 zip(_HOLD, (reason, int(verdict.code), verdict.subcode), strict=True)
@@ -243,10 +244,16 @@ class Lifecycle:
         self._queue.settle(job)
 
 
+def _brief(reason: str) -> str:
+    return readable(reason[:MAX_REASON])
+
+
 def _added(ad: ClassAd, **amounts: float) -> dict[str, Stored]:
     """Each of these attributes, raised by an amount."""
     return {
-        name: amount + (ad.integer(name) if isinstance(amount, int) else ad.number(name))
+        name: min(amount + ad.integer(name), MAX_INT)
+        if isinstance(amount, int)
+        else amount + ad.number(name)
         for name, amount in amounts.items()
     }
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from condorpool.classad import Attrs, ClassAd, Expr, Stored, store, unparse
+from condorpool.classad.values import MAX_INT
 from condorpool.config import Config
 from condorpool.job import HoldCode, Status
 from condorpool.schedd.state.jobs import Cluster
@@ -62,13 +63,15 @@ class Policy:
             for name in _PERIODIC.values()
         )
 
-    def periodic(self, ad: ClassAd, status: int) -> Verdict | None:
+    def periodic(self, ad: ClassAd, status: int, undelivered: bool = False) -> Verdict | None:
+        """A job's own rules were not written for results that wait for a sleeping laptop."""
+        own_rules = not (undelivered and status == Status.COMPLETED)
         for verb in _VERBS:
             if status not in _APPLIES_TO[verb]:
                 continue
             if verb == "release" and ad.integer("HoldReasonCode") == HoldCode.USER_REQUEST:
                 continue  # what a person held, a person releases
-            if ad.holds(_PERIODIC[verb]):
+            if own_rules and ad.holds(_PERIODIC[verb]):
                 return _job_verdict(verb, _PERIODIC[verb], ad)
             for rule in self._system[verb]:
                 if rule.test.holds(ad):
@@ -102,7 +105,7 @@ def larger_request(ad: ClassAd, hold_code: int, hold_subcode: int) -> Attrs:
     steps = ad.evaluate(f"RetryRequest{name}")
     had = ad.integer(f"Request{name}", ad.integer(f"{name}Provisioned"))
     for size in steps if isinstance(steps, list) else [steps]:
-        if isinstance(size, int | float) and size > had:
+        if isinstance(size, int | float) and had + 1 <= size <= MAX_INT:
             return {f"Request{name}": int(size)}
     return {}
 

@@ -93,7 +93,7 @@ class Presence:
             if paused:
                 worker.heard = now  # its renewals, and perhaps its results, are still unread
             elif _over(worker.shortest_lease, now - worker.heard):
-                self._expire(worker, now - worker.heard)
+                self._expire(worker, now)
             if not (worker.link or worker.claims):
                 del self._dispatcher.workers[worker.incarnation]
 
@@ -144,8 +144,14 @@ class Presence:
         else:
             self._dispatcher.send(worker, Renewed(message.sent))
 
-    def _expire(self, worker: Worker, silence: float) -> None:
-        if expired := [claim for claim in worker.attempts.values() if _over(claim.lease, silence)]:
+    def _expire(self, worker: Worker, now: float) -> None:
+        # An idle worker renews nothing, so its silence before a job was sent does not count.
+        expired = [
+            claim
+            for claim in worker.attempts.values()
+            if _over(claim.lease, now - max(worker.heard, claim.since))
+        ]
+        if expired:
             self._unlink(worker, "its leases ran out")
         for claim in expired:
             self._lose(claim, f"its worker was silent for the whole lease of {claim.lease:g} s")

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from condorpool.classad import Attrs, ClassAd
+from condorpool.classad.values import readable
 from condorpool.job import JobId, Status
 from condorpool.job.events import DELIVERY, DETAILS, ROUTING, EventKind
 from condorpool.schedd.state.autoclusters import Autoclusters
@@ -17,6 +18,9 @@ from condorpool.schedd.state.journal import Journal, Letter, Parcel
 from condorpool.wire.messages.delivery import Event
 from condorpool.wire.messages.files import File
 from condorpool.wire.messages.queue import WHOLE_CLUSTER, Selection
+
+MAX_COMPUTED = 16 << 10
+"""Characters that an event keeps of a text that an expression gave."""
 
 
 class Queue:
@@ -45,13 +49,14 @@ class Queue:
         procs: defaultdict[int, set[int]] = defaultdict(set)
         for cluster_id, proc in selection.jobs:
             procs[cluster_id].add(proc)
-        everything = not selection.jobs and not selection.owners
-        for cluster_id in sorted(self.clusters if everything or selection.owners else procs):
+        owners = set(selection.owners)
+        everything = not selection.jobs and not owners
+        for cluster_id in sorted(self.clusters if everything or owners else procs):
             cluster = self.clusters.get(cluster_id)
             if cluster is None or (selection.mine and cluster.owner != asker):
                 continue
             wanted = procs.get(cluster_id, set())
-            if everything or cluster.owner in selection.owners or WHOLE_CLUSTER in wanted:
+            if everything or cluster.owner in owners or WHOLE_CLUSTER in wanted:
                 yield cluster, None
             elif wanted:
                 yield cluster, sorted(wanted)
@@ -155,10 +160,14 @@ def jobs_of(cluster: Cluster, procs: list[int] | None) -> Iterator[Job]:
 
 
 def values_of(ad: ClassAd, names: tuple[str, ...]) -> Attrs:
-    """Those of these attributes that have a plain value."""
+    """Those of these attributes that have a plain value, in a form that can be stored and sent."""
     values: Attrs = {}
     for name in names:
         value = ad.evaluate(name)
-        if value is not None and isinstance(value, str | int | float):
+        if value is None:
+            continue
+        if isinstance(value, str):
+            values[name] = value if value is ad[name] else readable(value[:MAX_COMPUTED])
+        elif isinstance(value, (int, float)):
             values[name] = value
     return values
