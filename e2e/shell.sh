@@ -9,7 +9,7 @@ export CONDORPOOL_TOOLS=$TOOLS
 unset PYTHONDONTWRITEBYTECODE
 export PATH=$ROOT/.venv/bin:$TOOLS/kubernetes/bin:$TOOLS/bin:$PATH:/usr/sbin
 
-step() { echo "==> [${SECONDS}s] $*" >&2; }
+step() { echo "==> $(date +%T) $*" >&2; }
 fail() { echo "error: $*" >&2; exit 1; }
 have() { command -v "$1" >/dev/null; }
 root_on_debian() { [[ $EUID == 0 && -e /etc/debian_version ]]; }
