@@ -7,6 +7,7 @@ RECORD names another, or when nobody holds its lock and it has been unused for S
 import os
 import re
 import select
+import signal
 import subprocess
 import sys
 import time
@@ -21,6 +22,7 @@ CHECK_EVERY = 5.0
 def main(record: str, kept_for: str, *command: str) -> None:
     if os.fork():
         return  # the caller need not reap what follows
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # so that kubectl is ended too
     output, to_output = os.pipe()
     try:
         kubectl = subprocess.Popen(command, stdout=to_output, stderr=to_output)
