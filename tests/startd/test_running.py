@@ -140,6 +140,21 @@ def test_shared_pages_count_once(pool):
     assert 80 <= ad["MemoryUsage"] <= 128
 
 
+def test_a_child_that_is_being_spawned_does_not_double_the_memory(pool):
+    # Opening the pipe keeps the child between vfork and exec, where it shares all with its parent.
+    pool.write(
+        "spawner.py",
+        """
+        import os
+        x = b"x" * (80 << 20)
+        actions = [(os.POSIX_SPAWN_OPEN, 0, "gate", os.O_RDONLY, 0)]
+        os.posix_spawn("/bin/true", ["true"], {}, file_actions=actions)
+        """,
+    )
+    script = f"mkfifo gate; (sleep 3; : > gate) & {sys.executable} spawner.py"
+    run(pool, script, "request_memory = 128")
+
+
 def test_a_job_that_outgrows_its_disk_is_held(pool):
     script = "mkdir d; head -c 30M /dev/zero > d/f; sleep 300"
     ad = outcome(pool, start(pool, script, SANDBOXED, "request_disk = 10MB"))

@@ -9,6 +9,8 @@ from condorpool.startd.linux.watchdog import all_pids, read_small, read_stat
 
 _TICKS = os.sysconf("SC_CLK_TCK")
 _PAGE = os.sysconf("SC_PAGE_SIZE") // 1024
+_NOT_YET_EXECUTED = 0x40
+"""PF_FORKNOEXEC."""
 _LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 
 
@@ -16,6 +18,7 @@ class Sample(NamedTuple):
     """Of live processes: CPU seconds, with those of the children that they reaped, and KiB."""
 
     pids: list[int]
+    """Those with memory of their own."""
     user_cpu: float
     system_cpu: float
     resident: int
@@ -40,15 +43,29 @@ def child_finder() -> Callable[[int], list[int]]:
 
 
 def sample(roots: Iterable[int], children_of: Callable[[int], list[int]]) -> Sample:
-    pids = list(roots)
+    pending: list[tuple[int, list[bytes]]] = [(pid, []) for pid in roots]
+    pids = []
     user = system = pages = 0
-    for pid in pids:
+    for pid, parent in pending:
         if fields := read_stat(pid):
             user += int(fields[11]) + int(fields[13])
             system += int(fields[12]) + int(fields[14])
-            pages += int(fields[21])
-            pids += children_of(pid)
+            pending += [(child, fields) for child in children_of(pid)]
+            if not _borrows_memory(fields, parent):
+                pids.append(pid)
+                pages += int(fields[21])
     return Sample(pids, user / _TICKS, system / _TICKS, pages * _PAGE)
+
+
+def _borrows_memory(child: list[bytes], parent: list[bytes]) -> bool:
+    """Between `vfork` and `exec`, as in `system()`, a child shows all of its parent's memory.
+
+    The parent is read again, since its other threads may have changed the figures meanwhile.
+    """
+    if not parent or not int(child[6]) & _NOT_YET_EXECUTED:
+        return False
+    before, after = int(parent[21]), int((read_stat(int(child[1])) or parent)[21])
+    return min(before, after) <= int(child[21]) <= max(before, after)
 
 
 def private_memory(pids: list[int]) -> int:
