@@ -90,3 +90,22 @@ def test_landlock_alone_hides_the_same(tmp_path):
         [sys.executable, "-c", AS_IN_A_POD, tmp_path, script], capture_output=True, text=True
     )
     assert done.stdout.splitlines() == [f"can {each}" for each in allowed], done.stderr
+
+
+THROUGH_THE_SPAWNING_THREAD = """
+import os, subprocess, threading
+from condorpool.startd.linux import isolation, libc, masks
+
+if os.getuid() == 0:  # root gets round any isolation
+    os.setgid(65534), os.setuid(65534)
+    libc.call("prctl", libc._SET_DUMPABLE, 1, 0, 0, 0)  # as if it had started so
+masks.acquire = lambda: False
+cell = isolation.Isolation([isolation.Path("/var/lib")]).cell("/tmp")
+cell.run(lambda: subprocess.run(["readlink", "-v", f"/proc/{threading.get_native_id()}/fd/0"]))
+"""
+
+
+def test_the_thread_that_spawns_a_job_is_no_way_into_the_worker():
+    command = [sys.executable, "-c", THROUGH_THE_SPAWNING_THREAD]
+    done = subprocess.run(command, capture_output=True, text=True, env={"LC_ALL": "C"})
+    assert done.stderr.endswith("fd/0: Permission denied\n"), done.stdout

@@ -119,6 +119,9 @@ class Isolation:
             lost := [p for p in _way_down(self._hidden) if os.access(p, os.W_OK)]
         ):
             log.warning("to isolate jobs, they cannot create files in %s", " or ".join(lost))
+        if self._version:
+            # Landlock takes the thread that has just spawned a job for one of the job's own.
+            libc.forbid_tracing()
 
     @property
     def level(self) -> str:

@@ -5,7 +5,7 @@ import os
 import struct
 
 CLONE_FS, CLONE_NEWNS, CLONE_NEWUSER = 0x200, 0x20000, 0x10000000
-_SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 36, 38
+_SET_DUMPABLE, _SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 4, 36, 38
 _OPENAT2, _AT_FDCWD, _RESOLVE_NO_MAGICLINKS = 437, -100, 2
 
 # These calls are brief, so the GIL is kept: handing it over would cost more than they do.
@@ -24,6 +24,11 @@ def call(function: str, *arguments: int | bytes | None) -> int:
 def adopt_orphans() -> None:
     """Become the parent of every descendant whose own parent ends."""
     call("prctl", _SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def forbid_tracing() -> None:
+    """Only root may trace this process, or look into it through /proc. `exec` lifts that."""
+    call("prctl", _SET_DUMPABLE, 0, 0, 0, 0)
 
 
 def renounce_privileges() -> None:
