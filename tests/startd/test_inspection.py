@@ -22,15 +22,31 @@ def job(pool):
     return cluster
 
 
+def stop(pool, job):
+    """The job may be gone before the command's status is fetched."""
+    pool.run("condor_ssh_to_job", job, "touch", "stop", check=False)
+
+
 def test_tail_shows_and_follows(pool, job):
     assert pool.run("condor_tail", "-stderr", "-max", 3, job).stdout == "ng\n"
     assert pool.run("condor_tail", f"{job}.0", "notes").stdout == "noted\n"
     command = ["condor_tail", "-f", str(job)]
     with subprocess.Popen(command, env=pool.env, stdout=subprocess.PIPE, text=True) as tail:
         assert tail.stdout.readline() == "first\n"
-        pool.run("condor_ssh_to_job", job, "touch", "stop")
+        stop(pool, job)
         assert tail.stdout.read() == "last\n"
     assert tail.returncode == 0
+
+
+def test_tail_follows_several_files_to_their_last_words(pool):
+    script = "echo 1 | tee a > b; touch {0}/ready; until [ -e {0}/stop ]; do sleep 0.05; done"
+    cluster = start(pool, script.format(pool.work) + "; sleep 2; echo 2 | tee -a a >> b", SANDBOXED)
+    wait_for((pool.work / "ready").exists)
+    command = ["condor_tail", "-f", str(cluster), "a", "b"]
+    with subprocess.Popen(command, env=pool.env, stdout=subprocess.PIPE, text=True) as tail:
+        assert tail.stdout.read(4) == "1\n1\n"
+        pool.write("stop", "")
+        assert tail.stdout.read() == "2\n2\n"
 
 
 def test_a_command_runs_beside_the_job(pool, job):
@@ -39,9 +55,8 @@ def test_a_command_runs_beside_the_job(pool, job):
         "condor_ssh_to_job", job, "cat notes -; echo $COLOUR >&2; exit 7", input=text, check=False
     )
     assert (done.stdout, done.stderr, done.returncode) == ("noted\n" + text, "red\n", 7)
-    pid = pool.run(
-        "condor_ssh_to_job", job, "setsid sleep 300 >&- & echo $!; touch stop", check=False
-    ).stdout
+    pid = pool.run("condor_ssh_to_job", job, "setsid sleep 300 >&- & echo $!").stdout
+    stop(pool, job)
     outcome(pool, job)
     assert not is_alive(int(pid))
     assert pool.run("condor_ssh_to_job", job, "true", check=False).returncode == 1

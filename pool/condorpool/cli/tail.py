@@ -2,6 +2,8 @@
 
 import sys
 import time
+from queue import SimpleQueue
+from threading import Thread
 
 from condorpool.cli.choosing import NAME, chosen_pool
 from condorpool.cli.inspecting import RETRY_INTERVAL, RunningJob
@@ -40,33 +42,51 @@ def main(argv: list[str]) -> int:
     most = arguments.integer("maxbytes")
     if not names or (most is not None and most < 1):
         raise UsageError("that leaves nothing to show")
-    offsets = dict.fromkeys(names, -(most or 1024))
     with chosen_pool(arguments) as pool:
         job = RunningJob(pool, word)
         if arguments.has("auto-retry"):
             job.await_start()
-        _show(job, offsets, wait=False)
+        offsets = {name: _show(job, name, -(most or 1024)) for name in names}
         if arguments.has("follow"):
-            _follow(job, offsets)
+            _follow_all(job, offsets)
     return 0
 
 
-def _show(job: RunningJob, offsets: dict[str, int], wait: bool) -> None:
-    for name in offsets:
-        while True:
-            piece = job.ask(Tail(name, offsets[name], wait))
-            offsets[name] = piece.end
-            sys.stdout.buffer.write(piece.data)
-            sys.stdout.buffer.flush()
-            if len(piece.data) < CHUNK:
-                break
+def _show(job: RunningJob, name: str, offset: int, wait: bool = False) -> int:
+    """Returns where the file now ends."""
+    while True:
+        piece = job.ask(Tail(name, offset, wait))
+        sys.stdout.buffer.write(piece.data)
+        sys.stdout.buffer.flush()
+        offset = piece.end
+        if len(piece.data) < CHUNK:
+            return offset
 
 
-def _follow(job: RunningJob, offsets: dict[str, int]) -> None:
-    heard, alone = time.monotonic(), len(offsets) == 1
+def _follow_all(job: RunningJob, offsets: dict[str, int]) -> None:
+    """Each file has a thread: only a question that waits as the job ends gets its last words."""
+    endings: SimpleQueue[Exception | None] = SimpleQueue()
+
+    def follow(name: str, offset: int) -> None:
+        try:
+            _follow(job, name, offset)
+        except Exception as error:
+            endings.put(error)
+        else:
+            endings.put(None)
+
+    for place in offsets.items():
+        Thread(target=follow, args=place, daemon=True).start()
+    for _ in offsets:
+        if error := endings.get():
+            raise error
+
+
+def _follow(job: RunningJob, name: str, offset: int) -> None:
+    heard = time.monotonic()
     while True:
         try:
-            _show(job, offsets, wait=alone)
+            offset = _show(job, name, offset, wait=True)
         except WireError:
             if job.status() != Status.RUNNING:
                 return
@@ -75,4 +95,3 @@ def _follow(job: RunningJob, offsets: dict[str, int]) -> None:
             time.sleep(RETRY_INTERVAL)
         else:
             heard = time.monotonic()
-            time.sleep(0 if alone else RETRY_INTERVAL)

@@ -22,6 +22,7 @@ from condorpool.wire.messages.worker import Inspect
 MAX_SHELLS = 16
 """In one job."""
 POLL_INTERVAL = 0.05
+TAIL_PAUSE = 0.2
 ABANDONED_AFTER = 4 * ask.LONGEST_WAIT
 
 
@@ -105,7 +106,10 @@ async def _tail(execution: Execution, tail: ask.Tail) -> ask.Piece:
         raise Error(f"cannot read {tail.name}: {error.strerror}") from error
     # The file is held open while waiting, so the job's last words outlast its sandbox.
     with open(descriptor, "rb") as file:
-        await _until(lambda: not (tail.wait and execution.pid) or _size(file) != tail.offset)
+        if tail.wait and _size(file) < tail.offset + CHUNK:
+            # Pausing also for a job that writes all the time makes it likely to end meanwhile.
+            await asyncio.sleep(TAIL_PAUSE)
+            await _until(lambda: not execution.pid or _size(file) != tail.offset)
         size = _size(file)
         start = max(0, size + tail.offset) if tail.offset < 0 else tail.offset
         file.seek(start if start <= size else 0)  # one that has shrunk was written anew
