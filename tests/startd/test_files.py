@@ -80,10 +80,47 @@ def test_a_missing_output_is_explained_by_the_exit_and_stderr(pool):
     )
 
 
+@pytest.mark.parametrize(
+    ("script", "command", "cause"),
+    [
+        ("head -c 2M /dev/zero > f", "max_transfer_output_mb = 1", "f: The outputs exceed max_"),
+        ("head -c 2M /dev/zero", "max_transfer_output_mb = 1", "output: The outputs exceed max_"),
+        ("truncate -s 15T f", "", "f: Written out in full, they exceed the worker's whole disk"),
+        ("", "max_transfer_input_mb = 0", "they exceed max_transfer_input_mb"),
+    ],
+)
+def test_files_that_are_too_large_hold_the_job(pool, script, command, cause):
+    assert cause in outcome(pool, start(pool, script, SANDBOXED, command))["HoldReason"]
+
+
+def test_a_checkpoint_is_never_saved_in_part(pool):
+    commands = "checkpoint_exit_code = 85\ntransfer_output_files = f, last"
+    script = "[ -e f ] && exit; head -c 2M /dev/zero > f; exit 85"
+    ad = outcome(pool, start(pool, script, SANDBOXED, commands, "max_transfer_output_mb = 1"))
+    assert ad["HoldReasonCode"] == HoldCode.FAILED_TO_CHECKPOINT
+    assert "failure: f: The outputs exceed" in ad["HoldReason"]
+
+
+def test_an_impossible_name_holds_the_job_and_spares_the_worker(pool):
+    cluster = start(pool, "", SANDBOXED, "hold = true")
+    with client(pool) as api:
+        api.edit({"TransferOutput": "a\0b"}, cluster)
+        api.release(cluster)
+    assert "No file can have that name" in outcome(pool, cluster)["HoldReason"]
+
+
+@pytest.mark.parametrize(("code", "names"), [(0, {"result"}), (3, set())])
+def test_on_success_returns_only_the_streams_of_a_failure(pool, code, names):
+    script = f"echo said; touch result; exit {code}"
+    outcome(pool, start(pool, script, SANDBOXED, "when_to_transfer_output = ON_SUCCESS"))
+    assert (returned(pool), read(pool, "job.out")) == (names, "said\n")
+
+
 @pytest.fixture
 def web(tmp_path_factory):
     folder = tmp_path_factory.mktemp("web")
     (folder / "data.txt").write_text("from afar\n")
+    (folder / "café.txt").write_text("au lait\n")
 
     class Handler(http.server.SimpleHTTPRequestHandler):
         def do_GET(self):
@@ -110,6 +147,10 @@ def test_the_worker_fetches_urls(pool, web):
         ad = outcome(pool, start(pool, "", SANDBOXED, f"transfer_input_files = {web}/{path}"))
         assert ad["HoldReasonCode"] == HoldCode.TRANSFER_INPUT_ERROR
         assert f"{web}/{path}: {cause}" in ad["HoldReason"]
+
+
+def test_a_url_may_be_written_as_a_browser_shows_it(pool, web):
+    assert run(pool, "cat caf*", SANDBOXED, f"transfer_input_files = {web}/café.txt") == "au lait\n"
 
 
 def test_a_job_that_waits_for_a_url_can_be_removed(pool):

@@ -117,6 +117,15 @@ def test_condor_drain(pool):
     finish(pool, cluster, attempts=2)
 
 
+def test_a_fast_drain_kills_a_job_that_ignores_its_signal(pool):
+    cluster = start(pool, "trap '' TERM; echo $$ > pid; sleep 300")
+    (pid,) = lines(pool, "pid")
+    pool.run("condor_drain", "-fast", WORKER)
+    pool.job_when(cluster, "JobStatus == 1")
+    assert not is_alive(pid)
+    pool.run("condor_drain", "-cancel", WORKER)
+
+
 def test_configuration_changes_while_it_runs(pool):
     config = {"START": "Colour =?= Wanted", "STARTD_ATTRS": "Wanted", "Wanted": '"red"'}
     pool.apply(config=config | {"STARTER_JOB_ENVIRONMENT": '"SITE=lab"'})

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 from condorpool.startd.events import Event, Key, Measured, Surveyed, Usage
 from condorpool.startd.execution import Execution
@@ -44,6 +45,8 @@ class Monitor:
         self._runner = runner
         self._processes = processes
         self._feed = feed
+        # Not the shared threads, which large outputs can keep busy for minutes.
+        self._scales = ThreadPoolExecutor(1, "scales")
 
     async def watch_memory(self) -> None:
         pace = _Pace()
@@ -90,7 +93,9 @@ class Monitor:
             each: each.sandbox.path for each in self._runner.executions.values() if each.sandbox
         }
         if paths:
-            sizes = await asyncio.to_thread(lambda: [*map(disk_usage, paths.values())])
+            sizes = await asyncio.wrap_future(
+                self._scales.submit(lambda: [*map(disk_usage, paths.values())])
+            )
             grown = False
             for execution, size in zip(paths, sizes, strict=True):
                 grown |= size > execution.measured.disk + SUDDEN

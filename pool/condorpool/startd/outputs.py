@@ -6,11 +6,10 @@ import os
 import signal
 import stat
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
-from condorpool.classad import ClassAd
 from condorpool.job import STDERR, STDOUT, HoldCode
-from condorpool.startd.events import Wanted
+from condorpool.startd.events import Stage, Wanted
 from condorpool.startd.launch import JOB_AD, MACHINE_AD, returned_streams
 from condorpool.startd.sandbox import JobFault, Listing, Sandbox
 from condorpool.wire.messages.files import MAX_FILES, MAX_INLINE, MAX_INLINE_TOTAL, File
@@ -23,14 +22,14 @@ _OURS = (JOB_AD, MACHINE_AD, STDOUT, STDERR)
 
 
 class Outputs:
-    def __init__(self, sandbox: Sandbox, job: ClassAd) -> None:
+    def __init__(self, sandbox: Sandbox, stage: Stage) -> None:
         self.files: dict[str, File] = {}
         self.sources: dict[str, str] = {}
         """Where in the sandbox each blob is, by digest."""
         self.problems: list[tuple[str, OSError]] = []
         """The outputs that cannot be returned."""
         self._sandbox = sandbox
-        self._job = job
+        self._job, self._slot = stage.job, stage.slot
         self._listing: Listing | None = None
         self._inline = self._total = self._names = 0
 
@@ -38,7 +37,8 @@ class Outputs:
         """`listing` saves work, if the sandbox is known to hold only those plain files."""
         self._listing = listing
         for name in returned_streams(self._job):
-            with suppress(OSError):  # the job may have removed it
+            # The job may have removed it, or put a symlink in its place.
+            with self._noting("output" if name == STDOUT else "error", errno.ENOENT, errno.EACCES):
                 self._add_file(name, name)
         if wanted is Wanted.STREAMS:
             return
@@ -47,13 +47,15 @@ class Outputs:
         listed = self._job.evaluate("TransferCheckpoint" if own_list else "TransferOutput")
         if isinstance(listed, str):
             keep_paths = saving or self._job.holds("PreserveRelativePaths")
+            # At a checkpoint, the job's final outputs need not exist yet.
+            harmless = [errno.ENOENT] if saving and not own_list else []
             for entry in filter(None, map(str.strip, listed.split(","))):
-                self._try(entry, keep_paths)
-            if saving and not own_list:
-                self.problems.clear()  # its final outputs need not exist yet
+                with self._noting(entry, *harmless):
+                    self._add(entry, keep_paths)
         else:
             for entry in self._new_or_changed(folders=saving):
-                self._try(entry, keep_paths=True)
+                with self._noting(entry):
+                    self._add(entry, keep_paths=True)
 
     def fault(self, status: int | None, code: HoldCode) -> JobFault | None:
         """An output is mostly missing because the job failed, so that comes first."""
@@ -87,21 +89,26 @@ class Outputs:
                     elif folders and stat.S_ISDIR(status.st_mode):
                         yield name
 
-    def _try(self, entry: str, keep_paths: bool) -> None:
+    @contextmanager
+    def _noting(self, entry: str, *harmless: int) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in harmless:
+                self.problems.append((entry.encode(errors="replace").decode(), error))
+
+    def _add(self, entry: str, keep_paths: bool) -> None:
         """`a/b` comes back as `b`, and `a/b/` as what is in it, unless paths are kept."""
         path = os.path.normpath(entry)
         if keep_paths and not os.path.isabs(path) and ".." not in path.split("/"):
             name = path
         else:
             name = "." if entry.endswith("/") else os.path.basename(path)
-        try:
-            real, status = self._locate(entry)
-            if stat.S_ISDIR(status.st_mode):
-                self._add_tree(real, name, status)
-            else:
-                self._add_file(real, name)
-        except OSError as error:
-            self.problems.append((entry.encode(errors="replace").decode(), error))
+        real, status = self._locate(entry)
+        if stat.S_ISDIR(status.st_mode):
+            self._add_tree(real, name, status)
+        else:
+            self._add_file(real, name)
 
     def _add_tree(self, top: str, name: str, status: os.stat_result) -> None:
         pending = [(top, name, status)]
@@ -131,10 +138,7 @@ class Outputs:
         with open(where, "rb", buffering=0) as content:
             status = os.fstat(content.fileno())
             file = File(name, mode=status.st_mode & 0o777, size=status.st_size)
-            most = self._job.integer("MaxTransferOutputMB", -1)
-            if 0 <= most << 20 < self._total + file.size:
-                raise OSError(errno.EFBIG, f"The outputs exceed max_transfer_output_mb ({most})")
-            self._total += file.size
+            self._count(file.size)
             if file.size <= min(MAX_INLINE, MAX_INLINE_TOTAL - self._inline):
                 file.data = content.readall()
                 self._inline += file.size
@@ -142,6 +146,15 @@ class Outputs:
                 file.digest = hashlib.file_digest(content, "sha256").hexdigest()
                 self.sources[file.digest] = source
         self._list(file)
+
+    def _count(self, size: int) -> None:
+        total, most = self._total + size, self._job.integer("MaxTransferOutputMB", -1)
+        if 0 <= most << 20 < total:
+            raise OSError(errno.EFBIG, f"The outputs exceed max_transfer_output_mb ({most})")
+        # Holes and links cost the job no disk, but would take hours to read, and fill the spool.
+        if size > MAX_INLINE and total > self._slot.integer("TotalDisk") << 10:
+            raise OSError(errno.EFBIG, "Written out in full, they exceed the worker's whole disk")
+        self._total = total
 
     def _list(self, file: File) -> None:
         try:

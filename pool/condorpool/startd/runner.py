@@ -139,7 +139,7 @@ class Runner:
         if listing is None:
             self._begin(execution, self._collect_slowly(execution, sandbox, wanted))
             return
-        outputs = Outputs(sandbox, execution.stage.job)
+        outputs = Outputs(sandbox, execution.stage)
         if wanted is not Wanted.NOTHING:
             outputs.gather(wanted, listing)
         disk = sum(status.st_blocks for status in listing.values()) // 2
@@ -271,7 +271,7 @@ class Runner:
 
     async def _save(self, execution: Execution, sandbox: Sandbox, strict: bool) -> None:
         key = execution.stage.key
-        outputs = Outputs(sandbox, execution.stage.job)
+        outputs = Outputs(sandbox, execution.stage)
         await in_thread(outputs.gather, Wanted.CHECKPOINT)
         if fault := outputs.fault(execution.status, HoldCode.FAILED_TO_CHECKPOINT):
             if strict:
@@ -291,7 +291,7 @@ class Runner:
                 continue
 
     async def _collect_slowly(self, execution: Execution, sandbox: Sandbox, wanted: Wanted) -> None:
-        outputs = Outputs(sandbox, execution.stage.job)
+        outputs = Outputs(sandbox, execution.stage)
         if wanted is Wanted.CHECKPOINT:
             try:
                 async with asyncio.timeout(EVICTION_SAVE_TIME):

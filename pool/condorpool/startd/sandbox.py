@@ -94,6 +94,8 @@ class Sandbox:
 
     @contextmanager
     def _find(self, name: str) -> Iterator[tuple[int, str]]:
+        if "\0" in name:
+            raise OSError(errno.EINVAL, "No file can have that name")
         place = os.open(os.path.join(self.path, name), os.O_PATH)
         try:
             real = os.readlink(f"/proc/self/fd/{place}") + "/"

@@ -4,6 +4,7 @@ import asyncio
 import errno
 import hashlib
 import os
+import string
 import threading
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable
@@ -23,6 +24,8 @@ WINDOW = 4
 """Chunks of one file in flight."""
 MAX_CHUNKS = 16
 """Chunks of all files in flight."""
+MAX_URLS = 128
+"""Fetched at once: many more than one job may, so that a slow server holds up only its own."""
 BLOB_TIMEOUT = 300.0
 URL_TIMEOUT, URL_TRIES = 60.0, 3
 
@@ -44,7 +47,7 @@ class Transfers:
     def __init__(self, links: Links) -> None:
         self._links = links
         self._turns = asyncio.Semaphore(MAX_CHUNKS)
-        self._fetchers = ThreadPoolExecutor(8, "url")
+        self._fetchers = ThreadPoolExecutor(MAX_URLS, "url")
 
     async def download(self, key: Key, file: File, descriptor: int) -> None:
         """This outlasts the loss of a link. The attempt's lease is what ends the wait."""
@@ -138,7 +141,7 @@ def _fetch(url: str, descriptor: int, abandoned: threading.Event) -> None:
 
 
 def _fetch_once(url: str, descriptor: int, abandoned: threading.Event) -> None:
-    from urllib import request
+    from urllib import parse, request
 
     # No handler for file: or ftp:, also after a redirect: the worker can read more than a job.
     opener = request.OpenerDirector()
@@ -154,7 +157,7 @@ def _fetch_once(url: str, descriptor: int, abandoned: threading.Event) -> None:
     ):
         opener.add_handler(handler())
     os.ftruncate(descriptor, os.lseek(descriptor, 0, os.SEEK_SET))
-    with opener.open(url, timeout=URL_TIMEOUT) as response:
+    with opener.open(parse.quote(url, string.punctuation), timeout=URL_TIMEOUT) as response:
         while not abandoned.is_set() and (data := response.read1(CHUNK)):
             write_all(descriptor, data)
         if response.length and not abandoned.is_set():
