@@ -93,6 +93,13 @@ def test_files_that_are_too_large_hold_the_job(pool, script, command, cause):
     assert cause in outcome(pool, start(pool, script, SANDBOXED, command))["HoldReason"]
 
 
+def test_a_hold_reason_quotes_no_control_characters(pool):
+    script = r"printf 'bad\0\033[2Jend' >&2"
+    ad = outcome(pool, start(pool, script, SANDBOXED, "transfer_output_files = absent"))
+    assert "[2Jend" in ad["HoldReason"]
+    assert ad["HoldReason"].isprintable()
+
+
 def test_a_checkpoint_is_never_saved_in_part(pool):
     commands = "checkpoint_exit_code = 85\ntransfer_output_files = f, last"
     script = "[ -e f ] && exit; head -c 2M /dev/zero > f; exit 85"

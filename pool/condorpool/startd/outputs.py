@@ -12,6 +12,7 @@ from condorpool.job import STDERR, STDOUT, HoldCode
 from condorpool.startd.events import Stage, Wanted
 from condorpool.startd.launch import JOB_AD, MACHINE_AD, returned_streams
 from condorpool.startd.sandbox import JobFault, Listing, Sandbox
+from condorpool.text import printable
 from condorpool.wire.messages.files import MAX_FILES, MAX_INLINE, MAX_INLINE_TOTAL, File
 
 STDERR_EXCERPT = 300
@@ -73,7 +74,7 @@ class Outputs:
         try:
             with open(self._sandbox.open(STDOUT if together else STDERR), "rb") as file:
                 file.seek(max(0, file.seek(0, os.SEEK_END) - STDERR_EXCERPT))
-                return " ".join(file.read().decode(errors="replace").split())
+                return printable(" ".join(file.read().decode(errors="replace").split()))
         except OSError:
             return ""
 
