@@ -11,8 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from condorpool.config import Config
-from condorpool.config.layer import Layer
+from condorpool.config import Config, Layer
 from condorpool.daemon.arguments import Arguments
 from condorpool.daemon.uplink import Feed, Uplink
 from condorpool.daemon.uplink.placement import shard_of

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from condorpool.classad import ClassAd, Expr, matches
-from condorpool.config import Config
-from condorpool.config.layer import Layer
+from condorpool.config import Config, Layer
 from condorpool.job.resources import Share, provisioned, remainder, share_of
 from condorpool.job.slots import new_worker_slots
 from condorpool.negotiator.matching import negotiate

@@ -2,8 +2,7 @@
 
 from signal import SIGKILL
 
-from condorpool.config import Config
-from condorpool.config.layer import Layer
+from condorpool.config import Config, Layer
 from condorpool.job.slots import Host
 from condorpool.startd import events as e
 from condorpool.startd.state import Identity, WorkerState

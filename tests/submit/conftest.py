@@ -3,8 +3,7 @@ from itertools import count
 import pytest
 
 from condorpool.classad import ClassAd
-from condorpool.config import Config
-from condorpool.config.layer import Layer
+from condorpool.config import Config, Layer
 from condorpool.submit import Context, Description
 
 

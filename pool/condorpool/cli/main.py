@@ -28,9 +28,21 @@ def _run_process(program: str) -> NoReturn:
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     # Most commands end within a tenth of a second, and looking for garbage would only delay them.
     gc.set_threshold(50_000)
+    _import_msgspec_lightly()
     status = run(program, sys.argv[1:])
     gc.freeze()
     sys.exit(status)
+
+
+def _import_msgspec_lightly() -> None:
+    """It uses typing_extensions if it can. That imports `inspect`, a tenth of a command's time."""
+    name = "typing_extensions"
+    if name not in sys.modules:
+        sys.modules[name] = None  # type: ignore[assignment]  # Python's way to fail an import
+        try:
+            import_module("msgspec")
+        finally:
+            del sys.modules[name]
 
 
 def run(program: str, argv: list[str]) -> int:

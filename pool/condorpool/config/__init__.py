@@ -2,7 +2,7 @@
 
 from condorpool.config.checking import Problem, check, needs_restart
 from condorpool.config.knob import ConfigError, Knob
-from condorpool.config.layer import Layer
 from condorpool.config.reading import Config
+from condorpool.layer import Layer
 
 __all__ = ["Config", "ConfigError", "Knob", "Layer", "Problem", "check", "needs_restart"]

@@ -8,9 +8,9 @@ from typing import Final, NamedTuple
 from condorpool.config.knob import ConfigError, Knob
 from condorpool.config.knobs import KNOBS, find_knob, why_no_effect
 from condorpool.config.knobs.plumbing import FAMILIES
-from condorpool.config.layer import Layer
 from condorpool.config.predefined import HOST_FACTS
 from condorpool.config.reading import DEFAULT, SUBSYSTEMS, Config
+from condorpool.layer import Layer
 from condorpool.macros import RANDOM, Definition, MacroError
 
 MAX_FATAL_PROBLEMS: Final = 10

@@ -7,9 +7,9 @@ from typing import Final, TypeVar
 from condorpool.classad import Expr
 from condorpool.config.knob import ConfigError, read_boolean, read_expression, read_number
 from condorpool.config.knobs import KNOBS, find_knob
-from condorpool.config.layer import Layer
 from condorpool.config.metaknobs import templates_used
 from condorpool.config.predefined import CONSTANTS, HOST_FACTS
+from condorpool.layer import Layer
 from condorpool.macros import MacroError, Macros, Place, Reader
 from condorpool.macros.place import excerpt
 from condorpool.macros.template import NAME

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from condorpool.classad import unparse
-from condorpool.config import Config
-from condorpool.config.layer import Layer
+from condorpool.config import Config, Layer
 from condorpool.dag.graph import Dag, DagError
 from condorpool.dag.journal import Journal
 from condorpool.dag.parser import Parser

@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 from condorpool.classad import Attrs, ClassAd, matches
-from condorpool.config import Config
-from condorpool.config.layer import Layer
+from condorpool.config import Config, Layer
 from condorpool.job.resources import Share, provisioned, remainder, share_of
 from condorpool.job.slots import new_worker_slots
 

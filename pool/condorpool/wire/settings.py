@@ -8,8 +8,8 @@ import os
 
 import msgspec
 
-from condorpool.config.layer import Layer
 from condorpool.errors import Error
+from condorpool.layer import Layer
 from condorpool.wire.identity import Identity
 
 CLUSTER, OUTSIDE = "cluster", "outside"

@@ -1,4 +1,7 @@
-"""One source of configuration, as it is stored and sent."""
+"""One source of configuration, as it is stored and sent.
+
+It stands outside `config`, so that a tool can read the settings without loading the language.
+"""
 
 import msgspec
 
