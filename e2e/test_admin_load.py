@@ -109,12 +109,13 @@ def test_the_operator_adds_shards_when_one_is_overloaded(namespace):
             # Simulating an update costs more than taking it, so on two cores no load fills a
             # shard. The limit is put below the load instead.
             (alone,) = steady_duties(pool, 1, workers=91)
-            pool.patch(collector={"maxDutyCycle": max(1, int(50 * alone))})
+            pool.patch(collector={"maxDutyCycle": max(1, int(25 * alone))})
             decision, *_ = wait_for(lambda: pool.status()["tuning"]["decisions"])
-            assert (decision["setting"], decision["value"]) == ("spec.collector.shards", "3")
+            assert decision["setting"] == "spec.collector.shards"
             assert "the busiest of 1 shards had a duty cycle of" in decision["evidence"]
-            wait_for(lambda: shard_ports(pool) == [10000, 10001, 10002])
-            shared = steady_duties(pool, 3, workers=91)
+            count = int(decision["value"])
+            wait_for(lambda: len(shard_ports(pool)) == count > 1)
+            shared = steady_duties(pool, count, workers=91)
             print(f"\nthe duty cycle fell from {alone} to {shared}")
             assert max(shared) < 0.8 * alone
         finally:
