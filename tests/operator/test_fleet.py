@@ -72,6 +72,12 @@ def test_an_admins_drain_is_left_alone_and_holds_up_nobody():
     assert replaced(member(revision="old"), member(revision="old", drained_by="admin")) == {0}
 
 
+def test_only_our_own_drain_of_a_pod_that_stays_is_ended():
+    assert member(drained_by="operator").may_resume
+    assert not member(drained_by="admin").may_resume
+    assert not member(drained_by="operator", grace=3660).may_resume
+
+
 def test_a_cordoned_worker_is_drained_but_stays():
     (departure,) = departures(group(member(cordoned=True)), 1, True).values()
     assert not departure.replace

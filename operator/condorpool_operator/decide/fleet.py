@@ -38,6 +38,11 @@ class Member(NamedTuple):
         return bool(self.worker and not self.drained_by and not self.pod.terminating)
 
     @property
+    def may_resume(self) -> bool:
+        """A pod that is being deleted stays drained, or it would take a job before its SIGTERM."""
+        return self.drained_by == OPERATOR and not self.pod.terminating
+
+    @property
     def runs_nothing(self) -> bool:
         """Whether no job is lost if it goes, should it not answer for itself."""
         unjoined = not (self.worker or self.pod.ready) and self.has_jobs is False

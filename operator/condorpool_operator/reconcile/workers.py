@@ -86,7 +86,7 @@ class Workers:
             known = member.drained_by and self._ordered.get(member.pod.uid) == departure
             if departure and not (known and member.busy):
                 orders[ordinal] = departure
-            elif not departure and member.drained_by == OPERATOR:
+            elif not departure and member.may_resume:
                 orders[ordinal] = None
         asked = list(orders)[:MAX_DRAINS]
         answers = await asyncio.gather(*(self._order(group.members[n], orders[n]) for n in asked))
