@@ -8,7 +8,6 @@ question that costs it nothing. Running jobs are on simulated workers.
 
 import contextlib
 import io
-import subprocess
 import sys
 import threading
 from collections.abc import Iterator
@@ -17,7 +16,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.collector_rig import print_table
 from condorpool.job import Status
-from condorpool.wire.messages.queue import CountJobs
+from condorpool.wire.messages.queue import CountJobs, QueryJobs, Selection
 from tests.collector.support import cpu_seconds, resident_bytes, start_loadgen
 from tests.harness import Pool, wait_for
 
@@ -80,16 +79,13 @@ def queued(jobs: int) -> list[object]:
     with schedd() as pool:
         with Cost(pool) as submitting:
             pool.submit(JOBS.format("", jobs))
-        with Cost(pool) as listing:
-            subprocess.run(["condor_q", "-l"], env=pool.env, stdout=subprocess.DEVNULL, check=True)
+        with Cost(pool) as listing, pool.connect(SCHEDD) as connection:  # as `condor_q -l` asks
+            assert sum(map(len, connection.stream(QueryJobs(Selection())))) == jobs
         pool.kill(SCHEDD)
         pool.start(SCHEDD)
-        restart = cpu_seconds(pool.pid(SCHEDD))
-        with Cost(pool) as removing:
-            pool.run("condor_rm", "-all", timeout=PATIENCE)
-        costs = submitting.cpu, listing.cpu, restart, removing.cpu
-        stalls = submitting.stall, listing.stall, removing.stall
-        return [jobs, submitting.memory // jobs, *(1e6 * cost / jobs for cost in costs), *stalls]
+        costs = submitting.cpu, listing.cpu, cpu_seconds(pool.pid(SCHEDD))
+        each = (1e6 * cost / jobs for cost in costs)
+        return [jobs, submitting.memory // jobs, *each, submitting.stall, listing.stall]
 
 
 def running(jobs: int) -> list[object]:
@@ -117,8 +113,8 @@ def done(rounds: int = 10, jobs: int = 50_000) -> Iterator[list[object]]:
 
 def main(parts: list[str]) -> None:
     if "queued" in parts:
-        costs = ["submit µs", "condor_q -l µs", "restart µs", "rm µs"]
-        header = ["queued", "bytes", *costs, "stall ms: submit", "condor_q -l", "rm"]
+        costs = ["submit µs", "condor_q -l µs", "restart µs"]
+        header = ["queued", "bytes", *costs, "stall ms: submit", "condor_q -l"]
         print_table(header, [queued(jobs) for jobs in (100_000, 1_000_000)])
     if "running" in parts:
         header = ["running", "bytes", "start µs", "stall ms"]

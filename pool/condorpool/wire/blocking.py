@@ -59,6 +59,7 @@ class BlockingConnection:
         self._socket.close()
 
     def call(self, request: Request[R], timeout: float = CALL_TIMEOUT) -> R:
+        timeout = max(timeout, request.patience)
         return cast(R, self._result(request, self._ask(request, timeout), timeout))
 
     def pipeline(

@@ -29,6 +29,9 @@ class Message(Record):
 class Request(Message, Generic[R]):
     """A message that is answered with one `R`."""
 
+    patience: ClassVar[float] = 0.0
+    """Seconds that a tool waits at least, for work that grows with the queue."""
+
 
 class Stream(Message, Generic[R]):
     """A message that is answered with a series of `R`, at the pace at which they are read."""

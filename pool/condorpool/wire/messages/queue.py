@@ -13,6 +13,7 @@ from condorpool.wire.messages.attrs import Attrs
 from condorpool.wire.messages.files import File
 
 WHOLE_CLUSTER = -1
+_BULK_PATIENCE = 1800.0
 MAX_RESERVED = 10_000
 """Cluster ids in one request."""
 
@@ -132,7 +133,7 @@ class Outcome(Record):
 class Act(Request[Outcome]):
     """Hold, release and removal of a DAG pass on to the jobs whose `DAGManJobId` names it."""
 
-    roles = PEOPLE
+    roles, patience = PEOPLE, _BULK_PATIENCE
     action: Action
     selection: Selection
     reason: str = ""
@@ -142,7 +143,7 @@ class Act(Request[Outcome]):
 class Edit(Request[Outcome]):
     """Set attributes. One that the schedd keeps itself, such as Owner or JobStatus, is refused."""
 
-    roles = PEOPLE
+    roles, patience = PEOPLE, _BULK_PATIENCE
     selection: Selection
     attrs: Attrs = {}
     raise_priority: int = 0
