@@ -18,7 +18,7 @@ from statistics import mean
 import uvloop
 from msgspec import Raw
 
-from benchmarks.collector_rig import MODEL_AD, collector, print_table
+from benchmarks.rig import MODEL_AD, collector, print_table
 from condorpool.classad.formats import read_ads
 from condorpool.daemon.uplink import Uplink
 from condorpool.daemon.uplink.placement import shard_of

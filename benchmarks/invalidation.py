@@ -14,7 +14,7 @@ from statistics import median
 
 from msgspec import Raw
 
-from benchmarks.collector_rig import collector, print_table
+from benchmarks.rig import collector, print_table
 from condorpool.cli.advertise import BATCH_NAMES
 from condorpool.wire.codec import pack
 from condorpool.wire.messages.collector import Advertise, Invalidate

@@ -6,15 +6,12 @@ Times are the schedd's CPU, and so is a stall: the most work that it did before 
 question that costs it nothing. Running jobs are on simulated workers.
 """
 
-import contextlib
-import io
 import sys
 import threading
 from collections.abc import Iterator
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from contextlib import AbstractContextManager
 
-from benchmarks.collector_rig import print_table
+from benchmarks.rig import print_table, running_pool
 from condorpool.job import Status
 from condorpool.wire.messages.queue import CountJobs, QueryJobs, Selection
 from tests.collector.support import cpu_seconds, resident_bytes, start_loadgen
@@ -59,15 +56,8 @@ class Cost:
             self.stall = max(self.stall, 1000 * (cpu_seconds(self._pid) - asked))
 
 
-@contextlib.contextmanager
-def schedd(**config: object) -> Iterator[Pool]:
-    with TemporaryDirectory(prefix="condorpool-bench-") as folder:
-        pool = Pool(Path(folder), config=config)
-        try:
-            yield pool.start("collector", "negotiator", SCHEDD)
-        finally:
-            with contextlib.redirect_stdout(io.StringIO()):
-                pool.close()
+def schedd(**config: object) -> AbstractContextManager[Pool]:
+    return running_pool("collector", "negotiator", SCHEDD, config=config)
 
 
 def count(pool: Pool) -> dict[int, int]:

@@ -5,21 +5,20 @@ their Python APIs, and in which processes are theirs.
 """
 
 import contextlib
-import io
 import os
 import signal
 import subprocess
-import tempfile
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
+from unittest.mock import patch
 
 import condorpool
-from benchmarks.collector_rig import COLLECTOR, MODEL_AD
 from benchmarks.peer import TUNED, Peer, descendants, wait_for, with_peer
+from benchmarks.rig import COLLECTOR, MODEL_AD, running_pool
 from condorpool.job import Status
 from condorpool.wire.messages.queue import CountJobs
 from condorpool.wire.messages.shard import GetFigures
@@ -176,18 +175,12 @@ class Ours(Side):
     @classmethod
     def host(cls, work: Callable[[Side], T], cpus: int) -> T:
         group = workers(cpu=cpus, memory=f"{2 * cpus}Gi")
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            pool = Pool(Path(folder), workers={"default": group}, isolation="Required")
-            before = dict(os.environ)
-            os.environ.update(pool.env)
-            try:
-                with contextlib.chdir(pool.work):
-                    return work(cls(pool.start()))
-            finally:
-                os.environ.clear()
-                os.environ.update(before)
-                with contextlib.redirect_stdout(io.StringIO()):
-                    pool.close()
+        with (
+            running_pool(workers={"default": group}, isolation="Required") as pool,
+            patch.dict(os.environ, pool.env),
+            contextlib.chdir(pool.work),
+        ):
+            return work(cls(pool))
 
     def submitter(self) -> Callable[[dict[str, str]], object]:
         return condorpool.connect().submit

@@ -8,7 +8,7 @@ import argparse
 import asyncio
 import time
 
-from benchmarks.collector_rig import COLLECTOR, MODEL_AD, StallWatch, collector, print_table
+from benchmarks.rig import COLLECTOR, MODEL_AD, StallWatch, collector, print_table
 from condorpool.daemon.uplink import Feed
 from condorpool.wire.messages.collector import QueryAds, Summarize
 from condorpool.wire.messages.shard import GetFigures

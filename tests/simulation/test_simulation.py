@@ -4,6 +4,7 @@ from condorpool.schedd.state import presence
 from tests.simulation.world import simulate
 
 
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("first", range(0, 300, 100))
 def test_the_promises_hold_whatever_goes_wrong(first):
     seen = simulate(range(first, first + 100))

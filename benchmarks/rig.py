@@ -1,9 +1,9 @@
-"""What the collector's benchmarks share."""
+"""What the benchmarks share."""
 
 import contextlib
 import io
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,16 +17,23 @@ MODEL_AD = Path(__file__).with_name("slot.ad")
 """A static slot of HTCondor 25, with its 157 attributes."""
 
 
-@contextlib.asynccontextmanager
-async def collector(shards: int = 1, **config: object) -> AsyncIterator[Rig]:
-    with TemporaryDirectory(prefix="condorpool-bench-") as folder:
-        pool = Pool(Path(folder), collector={"shards": shards}, config=config)
+@contextlib.contextmanager
+def running_pool(*daemons: str, **spec: object) -> Iterator[Pool]:
+    """With these daemons, or all."""
+    with TemporaryDirectory(prefix="condorpool-bench-", ignore_cleanup_errors=True) as folder:
+        pool = Pool(Path(folder), **spec)
         try:
-            async with Rig(pool.start("collector")) as rig:
-                yield rig
+            yield pool.start(*daemons)
         finally:
             with contextlib.redirect_stdout(io.StringIO()):
                 pool.close()
+
+
+@contextlib.asynccontextmanager
+async def collector(shards: int = 1, **config: object) -> AsyncIterator[Rig]:
+    with running_pool("collector", collector={"shards": shards}, config=config) as pool:
+        async with Rig(pool) as rig:
+            yield rig
 
 
 class StallWatch:
