@@ -10,9 +10,11 @@ import asyncio
 import os
 import resource
 import signal
-import threading
 import time
+from concurrent.futures import ProcessPoolExecutor
 from itertools import count, cycle, islice
+from multiprocessing import get_context
+from pathlib import Path
 from statistics import mean
 
 import uvloop
@@ -22,8 +24,11 @@ from benchmarks.rig import MODEL_AD, collector, print_table
 from condorpool.classad.formats import read_ads
 from condorpool.daemon.uplink import Uplink
 from condorpool.daemon.uplink.placement import shard_of
+from condorpool.wire.address import Address
+from condorpool.wire.blocking import BlockingConnection
 from condorpool.wire.codec import pack
 from condorpool.wire.connection import Connection
+from condorpool.wire.identity import Role, tls_context
 from condorpool.wire.messages.collector import Summarize
 from condorpool.wire.messages.shard import Enlist, Join, Update, Updates
 from condorpool.wire.settings import CLUSTER
@@ -45,9 +50,11 @@ DUTY_WINDOW = 12
 async def storm(workers: int, shards: int) -> list[object]:
     async with collector(shards) as rig:
         stall_handshakes(rig, STALLED, shards)
-        granted, waits, stop = claim_all_who_call(rig), [], threading.Event()
-        asking = asyncio.create_task(asyncio.to_thread(keep_asking, rig, waits, stop))
-        rig.callback(stop.set)
+        granted, stop = claim_all_who_call(rig), rig.pool.work / "stop"
+        tool = rig.enter_context(ProcessPoolExecutor(1, get_context("spawn")))
+        rig.callback(stop.touch)
+        place = rig.pool.address("collector"), rig.pool.layout.profile
+        asking = asyncio.wrap_future(tool.submit(keep_asking, *place, stop))
         started = time.monotonic()
         start_loadgen(rig.pool, f"--workers={workers}", f"--slots={CORES}")
         await all_joined(rig, workers)
@@ -59,8 +66,8 @@ async def storm(workers: int, shards: int) -> list[object]:
             await asyncio.gather(*(schedd.summon(name, shard_of(name, shards)) for name in batch))
         await eventually(lambda: len(granted) == CORES * workers, PATIENCE)
         claimed = time.monotonic()
-        stop.set()
-        await asking
+        stop.touch()
+        waits = await asking
         failed = sum(ad.get("CCBRequestsFailed", 0) for ad in await rig.ads("Collector"))
         return [
             shards,
@@ -73,13 +80,16 @@ async def storm(workers: int, shards: int) -> list[object]:
         ]
 
 
-def keep_asking(rig: Rig, waits: list[float], stop: threading.Event) -> None:
-    """As `condor_status -total` does, on a new connection each time."""
-    while not stop.wait(0.5):
-        asked = time.monotonic()
-        with rig.pool.connect("collector") as connection:
+def keep_asking(address: Address, profile: Path, stop: Path) -> list[float]:
+    """As `condor_status -total` does: from a process of its own, on a new connection each time."""
+    waits = []
+    while not stop.exists():
+        asked, tls = time.monotonic(), tls_context(profile, server=False)
+        with BlockingConnection(address, tls, Role.COLLECTOR) as connection:
             summary = connection.call(Summarize(["Machine"], "", ["Arch", "OpSys", "State"]))
         waits.append(float("inf") if summary.missing else time.monotonic() - asked)
+        time.sleep(0.5)
+    return waits
 
 
 async def all_joined(rig: Rig, workers: int) -> None:
