@@ -1,7 +1,9 @@
 """Connections over real TLS on loopback, with both ends in this process."""
 
 import asyncio
+import socket
 import time
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -188,3 +190,12 @@ async def test_a_burst_from_one_peer_is_handled_in_turns_and_in_order(server):
     await until(lambda: len(heard) > len(burst))
     assert heard.index(b"me too") < len(burst) / 2
     assert [data for data in heard if data != b"me too"] == burst
+
+
+async def test_silent_peers_are_not_taken_in_before_they_speak(server):
+    """Or their handshakes would escape the pacing, and all begin at once."""
+    with ExitStack() as stack:
+        for _ in range(20):
+            stack.enter_context(socket.create_connection(server.address[:2]))
+        assert await (await server.dial()).call(Echo(b"x")) == b"x"
+        assert not server.listener._handshakes

@@ -51,6 +51,9 @@ class Listener:
             )
         except OSError as error:
             raise Error(f"cannot listen on port {port}: {error.strerror}") from error
+        # Accept only once a peer has spoken. Otherwise thousands could be accepted while silent,
+        # and then all begin their handshakes within one turn of the loop.
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, int(HANDSHAKE_TIMEOUT))
         self._socket.setblocking(False)
         self.port: int = self._socket.getsockname()[1]
         self._resume()
