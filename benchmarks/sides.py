@@ -129,6 +129,8 @@ class Theirs(Side):
 
     @classmethod
     def _call(cls, work: Callable[[Side], T], peer: Peer) -> T:
+        os.mkdir("work")
+        os.chdir("work")
         return work(cls(peer))
 
     def submitter(self) -> Callable[[dict[str, str]], object]:
