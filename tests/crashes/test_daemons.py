@@ -1,11 +1,13 @@
 """Each daemon is killed or frozen under running jobs."""
 
+import asyncio
 import socket
 from pathlib import Path
 from signal import SIGCONT, SIGSTOP
 
 import pytest
 
+from condorpool.wire.messages import queue
 from tests.harness import wait_for, workers
 
 pytestmark = pytest.mark.live
@@ -77,6 +79,22 @@ def test_a_result_waits_for_the_schedd(make_pool):
     pool.start()
     finish(pool)
     assert len(starts(pool)) == 1
+
+
+@pytest.mark.parametrize("query", [queue.QueryJobs, queue.SummarizeJobs])
+async def test_a_job_that_was_seen_to_be_gone_is_in_the_history_after_a_kill(make_pool, query):
+    pool, everything = make_pool().start("schedd-0"), queue.Selection()
+    link = await pool.dial("schedd-0")
+    slow_to_store = [{"Padding": "x" * 500_000}] * 20
+    cluster = queue.NewCluster(await link.call(queue.ReserveClusters()), slow_to_store)
+    await link.call(queue.Submit([cluster]))
+    removal = asyncio.create_task(link.call(queue.Act("remove", everything)))
+    await asyncio.sleep(0)
+    while any([page async for page in link.stream(query(everything))]):
+        pass
+    pool.kill("schedd-0")
+    await asyncio.gather(removal, return_exceptions=True)
+    assert len(pool.start("schedd-0").history()) == 20
 
 
 def test_a_killed_workers_jobs_die_with_it_and_its_successor_has_them_requeued(make_pool):

@@ -1,13 +1,19 @@
-"""Answers questions about the queue and the history, a page at a time."""
+"""Answers questions about the queue and the history, a page at a time.
+
+An answer ends only once all that it shows is on disk, so a job that was seen to have left the queue
+is in the history even after a crash. A disk that refuses writes does not keep anyone from looking.
+"""
 
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import suppress
 
 import msgspec
 from msgspec.structs import replace
 
 from condorpool.classad import ClassAd
 from condorpool.job import Status
+from condorpool.schedd.committer import CannotStore
 from condorpool.schedd.context import Schedd
 from condorpool.schedd.pacing import in_turns
 from condorpool.schedd.services.access import compile_constraint, visible
@@ -36,18 +42,21 @@ class Queries:
         routes.on(SummarizeJobs, self._summarize)
         routes.on(CountJobs, lambda *_: _visible_counts(schedd.queue.totals()))
 
-    def _jobs(self, connection: Connection, query: QueryJobs) -> AsyncIterator[list[msgspec.Raw]]:
+    async def _jobs(
+        self, connection: Connection, query: QueryJobs
+    ) -> AsyncIterator[list[msgspec.Raw]]:
         jobs = self._schedd.queue.candidates(
             _widened(query.selection, connection.peer), connection.peer.name
         )
         ads = (None if job.status == DEFERRED else (job.cluster.owner, job.ad) for job in jobs)
-        return _pages(ads, connection.peer, query)
+        async for page in _pages(ads, connection.peer, query):
+            yield page
+        await self._stored()
 
     async def _history(
         self, connection: Connection, query: QueryHistory
     ) -> AsyncIterator[list[msgspec.Raw]]:
-        if not self._schedd.committer.trouble:
-            await self._schedd.committer.flushed()  # for jobs that have only just left the queue
+        await self._stored()  # for jobs that have only just left the queue
         ads = self._schedd.store.history(query.selection, connection.peer.name, query.forwards)
         async for page in _pages(ads, connection.peer, query):
             yield page
@@ -59,6 +68,11 @@ class Queries:
         async for summaries in in_turns(self._summaries(_widened(query.selection, person), person)):
             for page in portions(summaries):
                 yield page
+        await self._stored()
+
+    async def _stored(self) -> None:
+        with suppress(CannotStore):
+            await self._schedd.committer.flushed()
 
     def _summaries(self, selection: Selection, person: Identity) -> Iterator[ClusterSummary | None]:
         accepts = compile_constraint(selection.constraint)
