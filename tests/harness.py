@@ -11,7 +11,7 @@ from signal import SIGKILL
 from condorpool.cli.shims import write_shims
 from condorpool.local.layout import Layout
 from condorpool.local.processes import Processes
-from condorpool.local.readiness import missing_daemons
+from condorpool.local.readiness import unknown_to_collector, unknown_to_negotiator
 from condorpool.spec import API_VERSION, KIND, parse_pool
 from condorpool.wire.address import Address
 from condorpool.wire.blocking import BlockingConnection
@@ -61,21 +61,25 @@ class Pool:
         self.commands = self.layout.commands(pool)
 
     def start(self, *names, wait=True):
-        """Start these daemons, or all that are not running, and wait until they are listed."""
+        """Start these daemons, or all that are not running, and wait until they are known."""
         self.processes.reap()
         names = names or [name for name in self.commands if name not in self.processes.children]
         for name in names:
             self.processes.start(name, self.commands[name])
         if wait:
-            wait_for(lambda: self._listed(names))
+            wait_for(lambda: self._known(names))
         return self
 
-    def _listed(self, names):
+    def _known(self, names):
         for name in names:
             assert self.processes.children[name].poll() is None, self.log(name)
-        ready = all((self.state(name) / "ready").exists() for name in names)
-        alone = "collector" not in self.processes.children
-        return ready and (alone or not missing_daemons(self.layout, names))
+        if not all((self.state(name) / "ready").exists() for name in names):
+            return False
+        running = self.processes.children
+        return "collector" not in running or not (
+            unknown_to_collector(self.layout, names)
+            or ("negotiator" in running and unknown_to_negotiator(self.layout, names))
+        )
 
     def pid(self, name):
         return self.processes.children[name].pid

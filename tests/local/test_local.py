@@ -50,6 +50,11 @@ def test_a_command_runs_with_the_tools_and_gives_its_status(tmp_path):
     assert (done.returncode, done.stdout) == (7, "1.0 - 1.0\nhello\n")
 
 
+def test_the_very_first_submit_is_warned_of_a_job_that_can_never_run(tmp_path):
+    (tmp_path / "job.sub").write_text("shell = true\nrequest_cpus = 100000\nqueue")
+    assert "the most on offer" in local(tmp_path, "--", "condor_submit", "job.sub").stderr
+
+
 def test_the_queue_is_kept_in_its_folder_and_nothing_is_left_running(tmp_path):
     (tmp_path / "job.sub").write_text(
         "shell = echo hi\noutput = out\nlog = log\nhold = true\nqueue"

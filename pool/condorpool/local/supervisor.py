@@ -10,7 +10,7 @@ from condorpool.client.pool import connect
 from condorpool.errors import Error
 from condorpool.local.layout import Layout
 from condorpool.local.processes import Processes
-from condorpool.local.readiness import missing_daemons
+from condorpool.local.readiness import unknown_to_collector, unknown_to_negotiator
 from condorpool.spec import API_VERSION, KIND, CondorPool, load_pool, parse_pool
 
 POLL = 0.05
@@ -51,7 +51,7 @@ class Supervisor:
         """Return once the pool is ready."""
         deadline = time.monotonic() + READY_TIMEOUT
         self._start_missing()
-        while missing := missing_daemons(self._layout, self._commands):
+        while missing := self._missing():
             for name in self._processes.reap():
                 last_words = self._processes.log(name).read_text(errors="replace").splitlines()[-1:]
                 raise Error(" ".join([f"{name} could not start:", *last_words]))
@@ -76,6 +76,10 @@ class Supervisor:
 
     def stop(self) -> None:
         self._processes.stop()
+
+    def _missing(self) -> set[str]:
+        layout, names = self._layout, self._commands
+        return unknown_to_collector(layout, names) or unknown_to_negotiator(layout, names)
 
     def _apply(self) -> None:
         pool = load_pool(self._pool_file) if self._pool_file else machine_pool()

@@ -34,6 +34,7 @@ from condorpool.wire.messages.negotiator import (
     Demand,
     EditAccount,
     Explain,
+    FindUnknown,
     Proposal,
     QueryShares,
     Recall,
@@ -76,6 +77,8 @@ class Server:
         if self._file.exists():
             store.restore(self._pool, self._file, daemon.settings.uid, _now())
         self._feed = Feed(daemon, ["Machine", "WorkerGroup"], self._on_change)
+        self._synced = False
+        """Whether the pool has taken in all that every shard had."""
         self._uplink = Uplink(daemon)
         self._links: dict[str, Connection] = {}
         self._events: deque[Event] = deque()
@@ -92,6 +95,7 @@ class Server:
         routes.on(Demand, lambda link, demand: self._post(partial(self._report, link, demand)))
         routes.on(Explain, self._explain)
         routes.on(CheckJobs, self._check)
+        routes.on(FindUnknown, self._find_unknown)
         routes.on(QueryShares, lambda *_: reports.shares(self._pool, _now()))
         routes.on(EditAccount, self._edit)
         daemon.on_settings(lambda: self._post(self._configure))
@@ -143,9 +147,12 @@ class Server:
     def _take_events(self) -> Work[None]:
         if len(self._events) > MAX_BACKLOG:
             raise Error(f"over {MAX_BACKLOG} changes are waiting to be taken in")
+        synced = self._feed.synced
+        self._synced &= synced
         for _ in range(len(self._events)):
             yield from self._events.popleft()() or ()
             yield
+        self._synced = synced
 
     # Rounds.
 
@@ -213,14 +220,18 @@ class Server:
     # Questions. They read the pool without holding up the rounds.
 
     async def _explain(self, _: Connection, request: Explain) -> list[str]:
-        work = explain(self._pool, request.job, request.schedd, self._feed.synced, _now())
+        work = explain(self._pool, request.job, request.schedd, self._synced, _now())
         return await _complete(work)
 
     async def _check(self, _: Connection, request: CheckJobs) -> list[str]:
         jobs = request.jobs[:MAX_CHECKED]
-        if not self._feed.synced:
+        if not self._synced:
             return ["" for _ in jobs]
         return [await _complete(check(self._pool.inventory, job)) for job in jobs]
+
+    def _find_unknown(self, _: Connection, request: FindUnknown) -> list[str]:
+        known = {*self._links, *(slot.machine for slot in self._pool.inventory.slots.values())}
+        return [name for name in request.names if not (self._synced and name in known)]
 
     async def _edit(self, link: Connection, request: EditAccount) -> None:
         if link.peer.role != Role.ADMIN:

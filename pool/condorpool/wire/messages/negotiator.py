@@ -118,6 +118,13 @@ class CheckJobs(Request[list[str]]):
     jobs: list[Attrs]
 
 
+class FindUnknown(Request[list[str]]):
+    """Which of these schedds and workers are not yet known: all, until each shard was heard."""
+
+    roles = only(Role.ADMIN)
+    names: list[str]
+
+
 class Shares(Record):
     """Ads with the attribute names of HTCondor's Accounting ads."""
 
