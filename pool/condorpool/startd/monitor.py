@@ -109,6 +109,9 @@ def _memory(execution: Execution, sample: procfs.Sample) -> int:
     if sample.resident > execution.measured.peak_memory + SUDDEN:
         for pid in sample.pids:
             procfs.offer_to_oom_killer(pid)
-    if sample.resident > 768 * execution.stage.slot.integer("Memory"):
-        return procfs.private_memory(sample.pids)
-    return sample.resident
+    limit = 1024 * execution.stage.slot.integer("Memory")
+    if sample.resident <= 0.75 * limit:
+        return sample.resident
+    used = procfs.private_memory(sample.pids)
+    # A process that ends during a reading leaves its share of common pages to be counted again.
+    return min(used, procfs.private_memory(sample.pids)) if used > limit else used
