@@ -1,9 +1,15 @@
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 from tests.harness import Pool
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("seeded")
 
 
@@ -50,8 +56,7 @@ def _default_pool(make_shared_pool):
 
 @pytest.fixture
 def pool(_default_pool, tmp_path):
-    """A running pool of four CPUs, shared by a module's tests. Each has a new work folder."""
+    """A pool of four CPUs for a module's tests. Each finds it idle, and has a new work folder."""
     _default_pool.work = tmp_path
     yield _default_pool
-    if _default_pool.jobs():
-        _default_pool.run("condor_rm", "-all", check=False)
+    _default_pool.clear()

@@ -1,10 +1,12 @@
 """Real daemons for tests: a local pool whose processes start, stop and die when a test says so."""
 
 import os
+import pty
 import re
 import subprocess
 import textwrap
 import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from signal import SIGKILL
 
@@ -18,7 +20,7 @@ from condorpool.wire.blocking import BlockingConnection
 from condorpool.wire.connection import Connection
 from condorpool.wire.identity import Identity, Role, tls_context
 from condorpool.wire.messages.collector import QueryAds
-from condorpool.wire.messages.queue import QueryHistory, QueryJobs, Selection
+from condorpool.wire.messages.queue import Act, QueryHistory, QueryJobs, Selection
 from condorpool.wire.settings import CLUSTER
 
 DEADLINE = 60
@@ -95,6 +97,18 @@ class Pool:
         (self.state(name) / "ready").unlink(missing_ok=True)
         return status
 
+    def clear(self):
+        """Remove every job, and wait until the next test can meet nothing of them."""
+        for name in self.layout.settings.networks[CLUSTER].schedds:
+            wait_for(lambda name=name: self._emptied(name))
+        wait_for(lambda: not self.ads("Machine", 'State == "Claimed"'))
+
+    def _emptied(self, name):
+        with self.connect(name) as schedd:
+            schedd.call(Act("remove", Selection()))
+            schedd.call(Act("force-remove", Selection(constraint="LeaveJobInQueue")))
+        return not self.jobs(schedd=name)
+
     def state(self, name):
         return self.layout.dir / "state" / name
 
@@ -120,6 +134,30 @@ class Pool:
         assert "Traceback" not in done.stderr, done.stderr
         assert not (check and done.returncode), f"{command}: {done.stdout}{done.stderr}"
         return done
+
+    @contextmanager
+    def on_terminal(self, *command):
+        """Run a tool that is to succeed. Yields a function that reads until a text is drawn."""
+        ours, theirs = pty.openpty()
+        env, drawn = self.env | {"TERM": "xterm", "COLUMNS": "100"}, bytearray()
+        tool = subprocess.Popen(list(map(str, command)), cwd=self.work, env=env, stdout=theirs)
+        os.close(theirs)
+
+        def shows(text):
+            with suppress(OSError):  # once the tool has ended, and all has been read
+                while text.encode() not in drawn:
+                    drawn.extend(os.read(ours, 4096))
+            assert text.encode() in drawn
+
+        try:
+            yield shows
+            with suppress(OSError):
+                while os.read(ours, 4096):
+                    pass
+            assert tool.wait(DEADLINE) == 0
+        finally:
+            tool.kill()
+            os.close(ours)
 
     def write(self, name, text, mode=0o644):
         path = self.work / name

@@ -1,9 +1,7 @@
 """condor_submit and condor_wait, as people and their scripts use them."""
 
 import os
-import pty
 import re
-import subprocess
 
 import pytest
 
@@ -159,19 +157,16 @@ def test_submit_wait_is_plain_when_piped_and_tells_of_failures(pool):
 
 
 def test_submit_wait_draws_a_bar_on_a_terminal(pool):
-    pool.write("job.sub", "shell = sleep 0.$(Process)\nlog = log\nleave_in_queue = true\nqueue 8")
-    ours, theirs = pty.openpty()
-    env = pool.env | {"TERM": "xterm", "COLUMNS": "100"}
-    command = ["condor_submit", "--wait", "job.sub"]
-    with subprocess.Popen(command, cwd=pool.work, env=env, stdout=theirs) as child:
-        os.close(theirs)
-        shown = b""
-        with pytest.raises(OSError), open(ours, "rb", buffering=0) as terminal:
-            while True:
-                shown += terminal.read(4096)
-    assert child.returncode == 0
-    assert all(part in shown.decode() for part in ("━", "8/8", "jobs/"))
-    assert kinds(pool.work / "log").count("JOB_TERMINATED") == 8
+    pool.write(
+        "job.sub", f"shell = {until('go.$(Process)')}\nlog = log\nleave_in_queue = true\nqueue 3"
+    )
+    with pool.on_terminal("condor_submit", "--wait", "job.sub") as shows:
+        for done in range(3):
+            shows(f"{done}/3")
+            pool.write(f"go.{done}", "")
+        for part in ("━", "3/3", "jobs/"):
+            shows(part)
+    assert kinds(pool.work / "log").count("JOB_TERMINATED") == 3
 
 
 def test_interactive_gives_a_shell_and_then_removes_the_job(pool):

@@ -40,7 +40,7 @@ def version(machine, number, burst):
 async def scenario(rig):
     workers = {name: await rig.worker(name) for name in (f"w{i}" for i in range(WORKERS))}
     delays = []
-    drop_datagrams("numgen random mod 5 == 0")
+    drop_datagrams("numgen inc mod 5 == 0")
     for burst in range(BURSTS):
         for name, worker in workers.items():
             for number in range(1, SLOTS + 1):

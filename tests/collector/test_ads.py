@@ -140,7 +140,8 @@ async def test_closing_withdraws_everything(rig):
     await rig.until_listed([])
 
 
-async def test_users_are_spread_over_the_schedds(rig):
+async def test_users_are_spread_over_the_schedds(make_rig):
+    rig = await make_rig(schedd={"replicas": 2})  # where nobody has a home yet
     people = [await rig.dial("collector", Identity(Role.USER, name)) for name in ("ann", "bob")]
     answers = await asyncio.gather(*(person.call(FindHome()) for person in people * 2))
     assert [who.name for who in answers] == ["ann", "bob"] * 2

@@ -97,7 +97,7 @@ async def test_heartbeats_keep_an_idle_mapping_open_and_notice_its_loss(rig):
 
     server = await asyncio.start_server(relay, "127.0.0.1", 0)
     rig.callback(server.close)
-    member = rig.member(A, knobs={"CCB_HEARTBEAT_INTERVAL": "0.3"})
+    member = rig.member(A, knobs={"CCB_HEARTBEAT_INTERVAL": "1"})
     member.detours[str(shard)] = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
     worker = rig.start(member, slot(A))
     await worker.joined.wait()

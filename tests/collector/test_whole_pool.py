@@ -42,7 +42,8 @@ def test_simulated_workers_run_a_real_schedds_jobs(tcp_only, shape):
     cluster = tcp_only.submit("""
         executable = /bin/false
         should_transfer_files = yes
-        requirements = TARGET.Simulated
+        worker = $(Process) % 10
+        requirements = TARGET.Simulated && TARGET.Machine == "sim-$INT(worker)"
         queue 100
     """)
     done = f"ClusterId == {cluster} && ExitCode == 0 && NumJobStarts == 1"

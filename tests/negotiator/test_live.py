@@ -82,8 +82,9 @@ def test_a_frozen_schedd_keeps_its_limit_through_a_restart_and_blocks_nobody(mak
         pool.submit(sleepers(3, limited), "-name", "schedd-0")
         plain = pool.submit(sleepers(1), "-name", "schedd-0")
         wait_for(lambda: pool.jobs(f"ClusterId == {plain} && JobStatus == 2"))
-        assert running(pool).total() == 2
+        wait_for(lambda: running(pool).total() >= 2)
         wait_for(lambda: pool.ads("Negotiator", 'SilentSchedds == "schedd-1"'))
+        assert running(pool).total() == 2
     finally:
         pool.signal("schedd-1", signal.SIGCONT)
     pool.run("condor_rm", "-name", "schedd-1", "-all")

@@ -23,17 +23,10 @@ CONFIG = {
 
 
 @pytest.fixture(scope="module")
-def shared(make_shared_pool):
+def _default_pool(make_shared_pool):
     return make_shared_pool(
         config=CONFIG, workers={"default": workers(cpu=2, memory="2Gi")}
     ).start()
-
-
-@pytest.fixture
-def pool(shared):
-    yield shared
-    shared.run("condor_rm", "-all", check=False)
-    wait_for(lambda: not shared.jobs() and not shared.ads("Machine", "DynamicSlot"))
 
 
 def why(pool, job, expected, user=None):
@@ -83,8 +76,8 @@ def test_all_workers_busy_and_who_is_ahead(pool):
     why(pool, f"{first}.1", "is running")
     pool.submit(sleepers(3), user="bob")
     last = pool.submit(sleepers(1), user="carol")
-    answer = why(pool, f"{last}.0", "Ahead in line: bob (priority 500.00, 3 idle)", user="carol")
-    assert "All matching workers are busy: 1 worker, with jobs of alice (2)." in answer
+    why(pool, f"{last}.0", "Ahead in line: bob (priority 500.00, 3 idle)", user="carol")
+    why(pool, f"{last}.0", "All matching workers are busy: 1 worker, with jobs of alice (2).")
 
 
 def test_a_concurrency_limit(pool):
@@ -115,6 +108,7 @@ def test_workers_that_are_starting_or_cannot_be_scheduled(pool):
         collector.call(Advertise([group | {"Start": Expr("TARGET.WantBig")}]))
         why(pool, cluster, "Their START needs TARGET.WantBig")
         collector.call(Invalidate("WorkerGroup", ["big"]))
+    why(pool, cluster, "asks for 16, and the most on offer is 2")
 
 
 def test_a_hold_and_its_remedy(pool):

@@ -92,7 +92,7 @@ def test_periodic_expressions_stop_a_running_job(pool):
     cluster = submit(
         pool,
         "exec sleep 600",
-        "periodic_vacate = NumJobStarts == 1",
+        "periodic_vacate = NumJobStarts == 1 && NumShadowStarts == 1",
         "periodic_hold = NumJobStarts == 2",
         "periodic_remove = JobStatus == 5",
     )
@@ -172,7 +172,8 @@ def test_an_edit_makes_a_job_match(pool):
 
 
 def test_periodic_expressions_see_the_time_of_the_current_run(pool):
-    ad = pool.finished(submit(pool, "sleep 600", "periodic_remove = RemoteWallClockTime > 1"))
+    rule = "periodic_remove = NumJobStarts > 0 && RemoteWallClockTime > 1"
+    ad = pool.finished(submit(pool, "sleep 600", rule))
     assert (ad["JobStatus"], ad["NumJobStarts"]) == (3, 1)
 
 

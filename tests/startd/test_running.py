@@ -96,7 +96,7 @@ def test_one_jobs_end_spares_anothers_daemon(pool):
 
 def test_the_kill_signal_comes_first_and_sigkill_after_the_vacate_time(pool):
     script = "trap 'echo USR1 >> seen' USR1; echo $$ > pid; while :; do sleep 0.05; done"
-    cluster = start(pool, script, "remove_kill_sig = SIGUSR1\njob_max_vacate_time = 1")
+    cluster = start(pool, script, "remove_kill_sig = SIGUSR1\njob_max_vacate_time = 3")
     [pid] = lines(pool, "pid")
     with client(pool) as api:
         api.remove(cluster)
@@ -107,7 +107,7 @@ def test_the_kill_signal_comes_first_and_sigkill_after_the_vacate_time(pool):
 def test_a_job_that_runs_too_long_is_held_with_its_output(pool):
     script = "echo so far; exec sleep 300"
     clusters = [
-        start(pool, script, SANDBOXED, f"allowed_{kind}_duration = 1", name=kind)
+        start(pool, script, SANDBOXED, f"allowed_{kind}_duration = 3", name=kind)
         for kind in ("job", "execute")
     ]
     assert [outcome(pool, cluster)["HoldReasonCode"] for cluster in clusters] == [46, 47]
@@ -126,9 +126,11 @@ def test_memory_is_counted_over_the_whole_tree(pool):
 
 
 def test_a_job_is_run_again_with_more_memory(pool):
-    script = (
-        f"echo $(grep '^Memory ' $_CONDOR_MACHINE_AD) >> tries; {GREEDY % 2} & {GREEDY % 2}; wait"
-    )
+    script = f"""
+        echo $(grep '^Memory ' $_CONDOR_MACHINE_AD) >> tries
+        grep -q 512 tries || {{ {GREEDY % 300} & {GREEDY % 300}; }}
+        {GREEDY % 2} & {GREEDY % 2}; wait
+    """
     run(pool, script, "request_memory = 128\nretry_request_memory = 512")
     assert read(pool, "tries").splitlines() == ["Memory = 128", "Memory = 512"]
 

@@ -1,6 +1,5 @@
 import json
 import os
-import pty
 import subprocess
 
 import pytest
@@ -153,15 +152,12 @@ def test_watch_q_is_plain_in_a_pipe(pool):
         pool.run("condor_release", c)
         assert watch.communicate(timeout=60)[0].endswith(f"ID: {c}: 3 of 3 done\n")
     assert watch.returncode == 0
+    wait_for((pool.work / "log").read_text)
     assert out(pool, "condor_watch_q", "-files", "log").endswith("log: 3 of 3 done\n")
 
 
 def test_watch_q_draws_bars_on_a_terminal(pool):
     c = pool.submit(IDLE + "batch_name = [red]sweep\nqueue 7")
-    screen, terminal = pty.openpty()
-    command = ["condor_watch_q", str(c), "-exit", "all,idle"]
-    subprocess.run(command, env=pool.env | {"TERM": "xterm"}, stdout=terminal, check=True)
-    drawn = os.read(screen, 65536).decode()
-    os.close(screen)
-    os.close(terminal)
-    assert "[red]sweep" in drawn and "0/7" in drawn and "\x1b[" in drawn
+    with pool.on_terminal("condor_watch_q", c, "-exit", "all,idle") as shows:
+        for part in ("[red]sweep", "0/7", "\x1b["):
+            shows(part)
