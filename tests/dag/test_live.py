@@ -6,6 +6,7 @@ import signal
 import subprocess
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -59,8 +60,8 @@ def pids_of(pool, module):
     return found
 
 
-def kill(pool, module):
-    for pid in wait_for(lambda: pids_of(pool, module)):
+def kill(pool, *modules):
+    for pid in [pid for module in modules for pid in wait_for(partial(pids_of, pool, module))]:
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
 
@@ -238,12 +239,21 @@ def test_a_script_dies_with_its_runner_and_runs_again(pool):
     assert wait(pool, cluster) == 0
 
 
+def test_a_runner_revives_its_courier_with_no_tool_run(pool):
+    cluster = start(pool, f'JOB A note.sub\nVARS A then="{UNTIL_GO}"')
+    wait_for(lambda: trace(pool))
+    killed = set(pids_of(pool, "condorpool.client.courier"))
+    kill(pool, "condorpool.client.courier")
+    wait_for(lambda: set(pids_of(pool, "condorpool.client.courier")) - killed)
+    pool.write("go", "")
+    assert wait(pool, cluster) == 0
+
+
 def test_waiting_again_revives_a_dag_after_a_reboot(pool):
     text = f'JOB A note.sub\nJOB B note.sub\nVARS A then="{UNTIL_GO}"\nPARENT A CHILD B'
     start(pool, text)
     wait_for(lambda: trace(pool))
-    kill(pool, "condorpool.client.courier")
-    kill(pool, "condorpool.dag")
+    kill(pool, "condorpool.client.courier", "condorpool.dag")
     command = ["condor_submit_dag", "-wait", "a.dag"]
     with subprocess.Popen(command, cwd=pool.work, env=pool.env, stdout=subprocess.PIPE) as waiting:
         greeting = waiting.stdout.readline()

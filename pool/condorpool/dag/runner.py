@@ -12,6 +12,7 @@ from condorpool.client import sending
 from condorpool.client.pool import Pool
 from condorpool.client.profile import NoPool
 from condorpool.client.submission import context_of
+from condorpool.client.vigil import Vigil
 from condorpool.dag import launch, reports, watch
 from condorpool.dag.facts import Fact, Placed, Unplaceable
 from condorpool.dag.graph import DagError
@@ -23,7 +24,6 @@ from condorpool.dag.scheduler import DagStatus, NodeRun, Phase, Scheduler
 from condorpool.dag.scripts import Scripts, macros_for
 from condorpool.errors import Error
 from condorpool.submit import Cluster, Context
-from condorpool.userlog.reader import Pace
 from condorpool.wire.errors import Refused, Unreachable
 from condorpool.wire.messages.queue import FinishDag
 
@@ -49,7 +49,7 @@ class Runner:
         self._scripts = Scripts(plan, self._reporter.say)
         self._logs = watch.Logs(plan, journal.facts)
         self._node_jobs = NodeJobs(plan)
-        self._pace = Pace()
+        self._pace = Vigil(pool.links.profile)
 
         # Work that the scheduler has handed out stays here until the schedd has answered.
         self._unsent = self._scheduler.unconfirmed()
