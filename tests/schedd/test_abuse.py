@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from condorpool.classad import Expr
+from condorpool.classad import ClassAd, Expr
 from condorpool.job import SCHEDULER_UNIVERSE, Status
 from condorpool.wire.errors import Refused
 from condorpool.wire.identity import Identity, Role
@@ -16,6 +16,7 @@ from condorpool.wire.messages.queue import (
     CountJobs,
     NewCluster,
     QueryHistory,
+    QueryJobs,
     ReserveClusters,
     Selection,
     Submit,
@@ -100,3 +101,12 @@ def test_a_dags_nodes_go_with_it_even_if_the_asker_leaves(pool, ann):
 
     asyncio.run(remove_and_leave())
     wait_for(lambda: not ann.call(CountJobs()))
+
+
+def test_costly_priorities_and_requests_get_a_small_budget(ann):
+    sums = {f"A{level}": Expr(f"A{level + 1} + A{level + 1}") for level in range(14)} | {"A14": 1}
+    assert Expr("A0").evaluate(ClassAd(sums)) == 2**14
+    submit(ann, JobPrio=Expr("A0"), RequestMemory=Expr("A0"), **sums)
+    assert ask(ann, QueryJobs(Selection(constraint="A6 == 256")))
+    assert not ask(ann, QueryJobs(Selection(constraint="JobPrio > 0")))
+    ann.call(Act("remove", Selection()))

@@ -12,6 +12,7 @@ from condorpool.classad import Expr
 from condorpool.config import Config
 from condorpool.job import HoldCode, Status
 from condorpool.job.events import DETAILS, ROUTING, EventKind
+from condorpool.schedd.state.actions import act
 from condorpool.schedd.state.admission import Admission
 from condorpool.schedd.state.clock import Clock
 from condorpool.schedd.state.dispatcher import MIN_LEASE, Dispatcher
@@ -25,7 +26,7 @@ from condorpool.wire.codec import frame
 from condorpool.wire.incarnation import incarnation
 from condorpool.wire.messages.files import File
 from condorpool.wire.messages.negotiator import Proposal, Proposals
-from condorpool.wire.messages.queue import NewCluster
+from condorpool.wire.messages.queue import Act, NewCluster, Selection
 from condorpool.wire.messages.worker import ClaimGranted, JobEnded, StartJob, WorkerHello
 
 HALF_A_LETTER = 'substr("é", 0, 1)'
@@ -65,18 +66,19 @@ class Rig:
     def wait(self, seconds):
         for _ in range(seconds):
             self.now += 1
-            self.presence.tick()
+            list(self.presence.tick())
 
     def submit(self, ad, procs=({},), **files):
         admission = Admission("s", "ann", "example", self.now, 10_000)
-        admission.add(NewCluster(id := next(self.ids), list(procs), ad, **files))
+        list(admission.add(NewCluster(id := next(self.ids), list(procs), ad, **files)))
         admission.address_to("laptop")
         for write in admission_writes(admission):
             list(write.rows)
         self.parcels |= admission.parcels[id]
         self.queue.add(admission.clusters[id])
-        self.queue.autoclusters.sort_some(len(procs))
-        return self.queue.find((id, 0))
+        job = self.queue.find((id, 0))
+        list(self.dispatcher.sort_backlog())
+        return job
 
     def run(self, ad, procs=({},), **files):
         job, claim = self.submit(ad, procs, **files), str(next(self.ids))
@@ -189,3 +191,41 @@ def test_the_jobs_that_max_idle_lets_in_at_once_are_written_once(rig):
     job = rig.submit({"JobMaterializeMaxIdle": 900}, [{}] * 1000)
     assert job.cluster.counts == {Status.IDLE: 900, DEFERRED: 100}
     assert not rig.queue.journal.take().saved
+
+
+def test_holding_deferred_jobs_leaves_nothing_to_wade_through(rig):
+    cluster = rig.submit({"JobMaterializeMaxIdle": 1}, [{}] * 100).cluster
+    for job in cluster.jobs.values():
+        act(rig.dispatcher.lifecycle, job, Act("hold", Selection()), "ann")
+    assert not cluster.deferred
+
+
+def test_leases_that_end_together_are_dealt_with_a_worker_at_a_time(rig):
+    rig.run({"JobLeaseDuration": MIN_LEASE})
+    for name in "abc":
+        rig.dispatcher.worker(name, name)
+    left = [len(rig.dispatcher.workers) for _ in rig.presence.tick()]
+    assert left == [4, 3, 2, 1]
+
+
+def test_a_job_is_found_under_its_dag_until_it_leaves(rig):
+    job = rig.run({"DAGManJobId": 7})
+    assert rig.queue.nodes == {("ann", 7): {job.cluster.id}}
+    rig.end(exit_code=0)
+    assert not rig.queue.nodes
+
+
+def test_max_jobs_running_caps_demand_and_claims(rig):
+    def reported():
+        return [want.idle for part in rig.dispatcher.demand.take() for want in part.wants]
+
+    policy = rig.dispatcher.lifecycle.policy
+    policy.max_running = 1
+    rig.run({"Requirements": True}, [{}] * 9)
+    rig.run({"Requirements": True})
+    assert (len(rig.starts), reported()) == (1, [])
+    policy.max_running = 4
+    assert reported() == [3]
+    policy.max_running = 0
+    rig.end(exit_code=0)
+    assert (len(rig.starts), rig.dispatcher.claims) == (1, {})

@@ -192,3 +192,31 @@ def test_a_job_is_run_again_with_more_disk(pool):
     commands = ("should_transfer_files = YES", 'transfer_output_files = ""', "request_disk = 10MB")
     ad = pool.finished(submit(pool, script, *commands, "+RetryRequestDisk = {51200}"))
     assert (ad["ExitCode"], ad["NumJobStarts"], ad["RequestDisk"]) == (0, 2, 51200)
+
+
+@pytest.mark.parametrize(
+    ("commands", "outcome"),
+    [
+        ([], {"ExitCode": 0}),
+        (["noop_job_exit_signal = 9"], {"ExitSignal": 9}),
+        (["noop_job_exit_signal = 9", "noop_job_exit_code = 3"], {"ExitCode": 3}),
+    ],
+)
+def test_a_noop_job_ends_without_running(pool, commands, outcome):
+    ad = pool.finished(submit(pool, "exit 1", "noop_job = true", *commands))
+    assert {name: ad[name] for name in ("ExitCode", "ExitSignal") if name in ad} == outcome
+    assert logged(pool) == [0, 5]
+
+
+def test_noop_job_is_decided_for_each_job(pool):
+    submit(
+        pool, "echo $1 >> ran", "arguments = $(Process)", "noop_job = ProcId != 1", queue="queue 3"
+    )
+    assert logged(pool).count(5) == 3
+    assert (pool.work / "ran").read_text() == "1\n"
+
+
+def test_max_jobs_running_runs_jobs_one_after_another(make_pool):
+    pool = make_pool(config={"MAX_JOBS_RUNNING": 1}, workers={"default": workers()}).start()
+    submit(pool, "true", "request_memory = 1 + $(Process)", queue="queue 3")
+    assert logged(pool) == [0, 0, 0, 1, 5, 1, 5, 1, 5]

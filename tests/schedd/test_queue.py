@@ -1,5 +1,6 @@
 """A real schedd, alone, as its clients see it."""
 
+import asyncio
 import hashlib
 import os
 import sqlite3
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from condorpool.classad import Expr
-from condorpool.job import Status
+from condorpool.job import SCHEDULER_UNIVERSE, Status
 from condorpool.job.events import EventKind
 from condorpool.schedd.schema import FORMAT
 from condorpool.wire.errors import Refused
@@ -20,6 +21,7 @@ from condorpool.wire.messages.files import CHUNK, File, MissingBlobs, ReadBlob, 
 from condorpool.wire.messages.queue import (
     WHOLE_CLUSTER,
     Act,
+    CountJobs,
     Edit,
     NewCluster,
     QueryHistory,
@@ -122,6 +124,46 @@ def test_a_submission_is_queued_whole_or_not_at_all(pool, ann):
     ann.call(Stage([NewCluster(first, [{}] * 2)]))
     ann.call(Submit([NewCluster(first, [{"JobStatus": 5}, {"ProcId": 9}])]))
     assert states(pool) == {(1, 0): 1, (1, 1): 1, (1, 2): 5, (1, 3): 1}
+
+
+@pytest.mark.parametrize(
+    ("action", "begun", "outcome"),
+    [("remove", {}, {}), ("release", {"JobStatus": 5}, {Status.RUNNING: 2, Status.IDLE: 5000})],
+)
+async def test_what_was_done_to_a_dag_reaches_its_nodes_despite_a_kill(
+    pool, ann, action, begun, outcome
+):
+    outer = submit(ann, JobUniverse=SCHEDULER_UNIVERSE, courier="laptop", **begun).id
+    inner = submit(ann, JobUniverse=SCHEDULER_UNIVERSE, DAGManJobId=outer, **begun).id
+    submit(ann, 5000, DAGManJobId=inner, **begun)
+    mail = ann.call(FetchMail("laptop"))
+    ann.call(Acknowledge("laptop", mail.queue, mail.cursor))
+    asker = await pool.dial("schedd-0")
+    asker.send(Act(action, Selection([(outer, 0)])))
+    await asyncio.to_thread(wait_for, lambda: ann.call(FetchMail("laptop", 60)).events)
+    ann = restart(pool)
+    wait_for(lambda: ann.call(CountJobs()) == outcome)
+
+    final = submit(ann, DAGManJobId=outer, JobStatus=5).id
+    restart(pool).call(Act("hold", Selection([(final, 0)])))
+    assert states(pool)[final, 0] == Status.HELD
+
+
+def test_the_history_of_large_clusters_and_several_owners_comes_in_order(pool, ann):
+    first, second = submit(ann, 1100).id, submit(pool.connect("schedd-0", BOB), 600).id
+    admin = pool.connect("schedd-0")
+    admin.call(Act("remove", Selection(constraint="ProcId >= 550")))
+    admin.call(Act("remove", Selection()))
+
+    def ids(selection):
+        ads = ask(admin, QueryHistory(selection, ["ClusterId", "ProcId"]))
+        return [(ad["ClusterId"], ad["ProcId"]) for ad in ads]
+
+    assert len(everything := ids(Selection())) == 1700
+    assert ids(Selection(owners=["ann", "bob"])) == everything
+    assert ids(Selection([(first, WHOLE_CLUSTER), (second, 7), (first, 3)])) == [
+        id for id in everything if id[0] == first or id == (second, 7)
+    ]
 
 
 def test_a_user_changes_only_their_own_jobs_and_reads_only_their_own_secrets(pool, ann):

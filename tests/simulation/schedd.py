@@ -1,6 +1,7 @@
 """The schedd's state machine and queue file, with its users and their courier."""
 
 from collections import Counter
+from itertools import chain
 
 from condorpool.classad import Expr
 from condorpool.config import Config
@@ -71,9 +72,7 @@ class Schedd:
             wire.close(str(error))
 
     def tick(self):
-        self.queue.autoclusters.sort_some(100)
-        self.dispatcher.tick()
-        self.presence.tick()
+        list(chain(self.dispatcher.sort_backlog(), self.dispatcher.tick(), self.presence.tick()))
 
     def write(self, writes):
         self.db.execute("BEGIN")
@@ -104,7 +103,7 @@ class Schedd:
         if self.world.chance(0.2):
             ad["JobMaterializeMaxIdle"] = 1
         admission = Admission("schedd", MAILBOX.owner, "example", self.world.now, 100)
-        admission.add(NewCluster(id, [{}] * random.randint(1, 4), ad))
+        list(admission.add(NewCluster(id, [{}] * random.randint(1, 4), ad)))
         admission.address_to(MAILBOX.courier)
         self.write(admission_writes(admission))
         self.queue.add(cluster := admission.clusters[id])

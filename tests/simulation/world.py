@@ -160,7 +160,7 @@ class World:
         self.workers[self.workers.index(worker)] = Worker(self, worker.name)
         if self.chance(0.5):  # unless the kubelet saw it die
             worker.crash()
-            self.schedd.presence.died([worker.instance], "its container ended")
+            list(self.schedd.presence.died([worker.instance], "its container ended"))
 
     def check(self):
         attempts = [key.attempt for w in (*self.workers, *self.abandoned) for key in w.processes]
@@ -170,7 +170,7 @@ class World:
 
     def check_the_end(self):
         assert self.schedd.is_done(), "some jobs never finished"
-        history = [ad for _, ad in self.schedd.store.history(Selection(), "", True)]
+        history = [ad for _, ad in filter(None, self.schedd.store.history(Selection(), "", True))]
         outcomes = {(ad["ClusterId"], ad["ProcId"]): ad for ad in history}
         assert len(history) == len(outcomes)
         assert outcomes.keys() == self.acknowledged

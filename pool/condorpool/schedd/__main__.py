@@ -5,6 +5,7 @@ import gc
 import logging
 from contextlib import suppress
 
+from condorpool.classad.budget import Budget
 from condorpool.daemon.process import Daemon, run
 from condorpool.errors import Error
 from condorpool.schedd import backup, chores
@@ -23,6 +24,8 @@ from condorpool.wire.identity import Role
 from condorpool.wire.messages.queue import Backup
 
 STOP_TIMEOUT = 5.0
+EVALUATION_STEPS = 100_000
+"""A tenth of what others allow, as one step in a job's life evaluates dozens of its attributes."""
 
 log = logging.getLogger(__name__)
 
@@ -30,20 +33,22 @@ log = logging.getLogger(__name__)
 async def main(daemon: Daemon) -> None:
     if daemon.name not in daemon.network.schedds:
         raise Error(f"the pool's settings have no schedd named {daemon.name}")
+    Budget.steps = EVALUATION_STEPS
     backup.restore_if_asked(daemon.dir)
     gc.disable()
     schedd, routes = Schedd(daemon), Routes()
     gc.freeze()
     gc.enable()
-    for service in (Submissions, Queries, Commands, Mailroom):
+    for service in (Submissions, Queries, Mailroom):
         service(schedd, routes)
     Workers(schedd, routes, Transfers(schedd, routes))
-    negotiation = Negotiation(schedd, routes)
+    commands, negotiation = Commands(schedd, routes), Negotiation(schedd, routes)
     routes.on(Backup, lambda *_: backup.archive(schedd))
     daemon.listen(Address.parse(daemon.network.schedds[daemon.name]).port, routes)
     for work in (
         schedd.committer.run(),
         schedd.uplink.run(),
+        commands.pass_on(),
         negotiation.connect(),
         negotiation.report(),
         negotiation.tick(),

@@ -4,12 +4,13 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 from condorpool.classad import Attrs
 from condorpool.job import Status
 from condorpool.schedd.committer import CannotStore
 from condorpool.schedd.context import Schedd
-from condorpool.schedd.pacing import in_turns
+from condorpool.schedd.pacing import in_turns, pace
 from condorpool.schedd.state.jobs import DEFERRED, FINAL
 from condorpool.schedd.state.policy import with_current_run
 from condorpool.schedd.state.queue import jobs_of
@@ -26,7 +27,7 @@ _SWEEP_SLICE, _TRIM_SLICE = 50, 2000
 async def watch_leases(schedd: Schedd) -> None:
     while True:
         await asyncio.sleep(LEASE_INTERVAL)
-        schedd.presence.tick()
+        await pace(schedd.presence.tick())
 
 
 async def apply_policy(schedd: Schedd) -> None:
@@ -65,7 +66,7 @@ async def tidy(schedd: Schedd) -> None:
         keep = schedd.daemon.config.integer("MAX_HISTORY_JOBS")
         if excess := schedd.store.excess_history(keep, _TRIM_SLICE):
             with suppress(CannotStore):
-                await schedd.committer.write(trim_writes(excess))
+                await schedd.committer.write(partial(trim_writes, excess))
 
 
 async def advertise(schedd: Schedd) -> None:

@@ -2,25 +2,29 @@
 
 Statements run on the event loop, in slices; only the commit itself waits in a thread. When the disk
 refuses, the batch is kept and tried again, and its messages wait with it. Submissions are the
-exception: they are not in the queue until they are on disk, so they are simply refused.
+exception: they are not in the queue until they are on disk, so one that fails is simply refused.
 """
 
 import asyncio
 import logging
 import sqlite3
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import chain, islice
+from typing import NamedTuple
 
 from condorpool.errors import Error
+from condorpool.schedd.pacing import pace
 from condorpool.schedd.spool import Spool
 from condorpool.schedd.state.journal import Changes, Journal
 from condorpool.schedd.store import Store
 from condorpool.schedd.writes import Write, change_writes
 
-SLICE = 5000
+SLICE = 500
+WRITING_TURN = 0.03
+"""Longer than the turns of those who make the changes, so that batches cannot keep growing."""
 RETRY_INTERVAL = 0.5
 
 log = logging.getLogger(__name__)
@@ -28,6 +32,11 @@ log = logging.getLogger(__name__)
 
 class CannotStore(Error):
     """The queue file cannot be written for now."""
+
+
+class _Extra(NamedTuple):
+    writes: Callable[[], Iterable[Write]]
+    done: asyncio.Future[None]
 
 
 class Committer:
@@ -39,7 +48,7 @@ class Committer:
         self.journal = Journal(self._work.set)
         self._db, self._store, self._spool = db, store, spool
         self._thread = ThreadPoolExecutor(1)
-        self._extras: list[tuple[Iterable[Write], asyncio.Future[None]]] = []
+        self._extras: list[_Extra] = []
         self._waiting: deque[tuple[int, asyncio.Future[None]]] = deque()
 
     def check(self) -> None:
@@ -57,10 +66,10 @@ class Committer:
         """Like `flushed`, but it waits out any trouble."""
         self.journal.changes.followers.append(callback)
 
-    async def write(self, writes: Iterable[Write]) -> None:
-        """Commit these with the next batch or, if that fails, never."""
+    async def write(self, writes: Callable[[], Iterable[Write]]) -> None:
+        """Commit these with the next batch or, if they fail, never."""
         self.check()
-        self._extras.append((writes, done := asyncio.Future[None]()))
+        self._extras.append(_Extra(writes, done := asyncio.Future[None]()))
         self._work.set()
         await asyncio.shield(done)
 
@@ -75,11 +84,11 @@ class Committer:
             self._work.clear()
             dropped = self._store.blobs_of(changes.parcels) if changes.parcels else set()
             writes = change_writes(changes)
-            failure = await self._try([*writes, *chain.from_iterable(w for w, _ in extras)])
-            for _, done in extras:
-                done.set_exception(_refusal(failure)) if failure else done.set_result(None)
-            if failure:
-                await self._persist(writes)
+            if await self._try(chain(writes, *(extra.writes() for extra in extras))):
+                await self._find_culprit(writes, extras)
+            else:
+                for extra in extras:
+                    extra.done.set_result(None)
             self._follow_up(changes)
             self._spool.collect(dropped)
 
@@ -92,8 +101,22 @@ class Committer:
             callback()
         self.notify()
 
+    async def _find_culprit(self, writes: list[Write], extras: list[_Extra]) -> None:
+        """Commit the parts of a batch that failed one by one."""
+        failure = await self._try(writes)
+        for extra in extras:
+            if error := failure or await self._try(extra.writes()):
+                extra.done.set_exception(_blame(error))
+            else:
+                extra.done.set_result(None)
+        if failure:
+            await self._persist(writes)
+
     async def _persist(self, writes: list[Write]) -> None:
-        while failure := await self._try(writes):
+        while error := await self._try(writes):
+            if not _is_the_disks(error):
+                raise error  # no repeat would cure it, but starting from the last commit may
+            failure = str(error)
             if not self.trouble:
                 log.error("cannot write the queue, so nothing starts or ends: %s", failure)
             self.trouble = failure
@@ -105,31 +128,29 @@ class Committer:
             log.info("the queue can be written again")
         self.trouble = ""
 
-    async def _try(self, writes: list[Write]) -> str:
+    async def _try(self, writes: Iterable[Write]) -> Exception | None:
         """Commit, or return why not."""
         try:
-            if writes:
-                await self._commit(writes)
-        except sqlite3.OperationalError as error:
+            await pace(self._execute(writes), WRITING_TURN)
+            if self._db.in_transaction:
+                await self._in_thread(self._db.commit)
+        except Exception as error:
             self._db.rollback()
-            with suppress(sqlite3.OperationalError):  # give back what the attempt took of the disk
+            with suppress(sqlite3.Error):  # give back what the attempt took of the disk
                 await self._in_thread(
                     lambda: self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
                 )
-            return str(error)
-        return ""
+            return error
+        return None
 
-    async def _commit(self, writes: list[Write]) -> None:
-        self._db.execute("BEGIN IMMEDIATE")
-        written = 0
+    def _execute(self, writes: Iterable[Write]) -> Iterator[None]:
         for sql, rows in writes:
+            if not self._db.in_transaction:
+                self._db.execute("BEGIN IMMEDIATE")
             unwritten = iter(rows)
             while part := list(islice(unwritten, SLICE)):
                 self._db.executemany(sql, part)
-                if (written := written + len(part)) >= SLICE:
-                    written = 0
-                    await asyncio.sleep(0)
-        await self._in_thread(self._db.commit)
+                yield None
 
     def _in_thread(self, work: Callable[[], object]) -> asyncio.Future[object]:
         return asyncio.get_running_loop().run_in_executor(self._thread, work)
@@ -137,3 +158,15 @@ class Committer:
 
 def _refusal(cause: str) -> CannotStore:
     return CannotStore(f"the schedd cannot write to its disk ({cause}); try later")
+
+
+def _is_the_disks(error: Exception) -> bool:
+    """SQLite reports a damaged file as a plain `DatabaseError`."""
+    return type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError)
+
+
+def _blame(error: Exception) -> CannotStore:
+    if _is_the_disks(error):
+        return _refusal(str(error))
+    log.error("refused what cannot be stored", exc_info=error)
+    return CannotStore(f"the schedd cannot store this: {error}")

@@ -23,3 +23,12 @@ async def in_turns(work: Iterable[T | None], limit: int = 1000) -> AsyncIterator
             done, deadline = [], time.monotonic() + TURN
     if done:
         yield done
+
+
+async def pace(work: Iterable[None], turn: float = TURN) -> None:
+    """Do all of `work`, which yields wherever it may be interrupted."""
+    deadline = time.monotonic() + turn
+    for _ in work:
+        if time.monotonic() > deadline:
+            await asyncio.sleep(0)
+            deadline = time.monotonic() + turn

@@ -35,6 +35,10 @@ MIGRATIONS = (
     CREATE INDEX holds_by_blob ON holds (blob);
     INSERT INTO meta VALUES ('next_cluster', 1);
     """,
+    """
+    -- What was done to a DAG, and has yet to be done to its nodes.
+    CREATE TABLE orders (serial INTEGER PRIMARY KEY, body BLOB NOT NULL);
+    """,
 )
 """The script at index N takes a file from format N to N + 1. Only ever add to these."""
 

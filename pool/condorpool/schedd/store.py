@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from condorpool.classad import ClassAd
 from condorpool.schedd.state.jobs import Cluster, ClusterState, Job, JobState, Mailbox
+from condorpool.schedd.state.journal import Order
 from condorpool.wire.codec import unpack
 from condorpool.wire.messages.attrs import Attrs
 from condorpool.wire.messages.files import File
@@ -60,6 +61,10 @@ class Store:
                     running.append(job)
         return running
 
+    def orders(self) -> list[Order]:
+        query = "SELECT body FROM orders ORDER BY serial"
+        return [unpack(body, Order) for (body,) in self._db.execute(query)]
+
     def owner_of(self, cluster: int) -> str | None:
         row = self._db.execute("SELECT owner FROM clusters WHERE id = ?", (cluster,)).fetchone()
         return row[0] if row else None
@@ -103,9 +108,15 @@ class Store:
 
     def history(
         self, selection: Selection, asker: str, forwards: bool
-    ) -> Iterator[tuple[str, ClassAd]]:
-        """The owner and ad of each job that the selection names. No cursor is open at a yield."""
+    ) -> Iterator[tuple[str, ClassAd] | None]:
+        """The owner and ad of each job that the selection names, and None while it is looking.
+
+        No cursor is open at a yield.
+        """
         for serials in self._history_pages(selection, asker, forwards):
+            yield None
+            if not serials:
+                continue
             query = (
                 "SELECT owner, cluster, ad FROM history WHERE serial IN "
                 f"(SELECT value FROM json_each(?)) ORDER BY serial {'' if forwards else 'DESC'}"
@@ -121,10 +132,18 @@ class Store:
     ) -> Iterator[list[int]]:
         owners = selection.owners or ([asker] if selection.mine and not selection.jobs else [])
         if selection.jobs or len(owners) > 1:
-            serials = sorted(self._named_serials(selection), reverse=not forwards)
+            found: set[int] = set()
+            for page in self._named_serials(selection):
+                found.update(page)
+                yield []
+            serials = sorted(found, reverse=not forwards)
             for start in range(0, len(serials), _PAGE):
                 yield serials[start : start + _PAGE]
-            return
+        else:
+            yield from self._serials_in_order(owners, forwards)
+
+    def _serials_in_order(self, owners: list[str], forwards: bool) -> Iterator[list[int]]:
+        """Of one owner's jobs or, given none, of all."""
         last, beyond, order = (0, ">", "") if forwards else (2**62, "<", "DESC")
         query = (
             f"SELECT serial FROM history WHERE serial {beyond} ? {'AND owner = ?' * len(owners)} "
@@ -134,20 +153,25 @@ class Store:
             yield page
             last = page[-1]
 
-    def _named_serials(self, selection: Selection) -> set[int]:
-        tests: list[tuple[str, tuple[object, ...]]] = [
-            ("cluster = ?", (cluster,))
-            if proc == WHOLE_CLUSTER
-            else ("cluster = ? AND proc = ?", (cluster, proc))
-            for cluster, proc in set(selection.jobs)
-            if cluster in _INTEGERS and proc in _INTEGERS
-        ]
-        tests += [("owner = ?", (owner,)) for owner in set(selection.owners)]
-        return {
-            serial
-            for test, values in tests
-            for (serial,) in self._db.execute(f"SELECT serial FROM history WHERE {test}", values)
-        }
+    def _named_serials(self, selection: Selection) -> Iterator[list[int]]:
+        for cluster, proc in set(selection.jobs):
+            if cluster in _INTEGERS and proc in _INTEGERS:
+                first, last = (0, 2**62) if proc == WHOLE_CLUSTER else (proc, proc)
+                yield from self._serials_of(cluster, first, last)
+        for owner in set(selection.owners):
+            yield from self._serials_in_order([owner], True)
+
+    def _serials_of(self, cluster: int, first: int, last: int) -> Iterator[list[int]]:
+        query = (
+            "SELECT proc, serial FROM history WHERE cluster = ? AND proc BETWEEN ? AND ? "
+            f"ORDER BY proc LIMIT {_PAGE}"
+        )
+        while True:
+            rows = self._db.execute(query, (cluster, first, last)).fetchall()
+            yield [serial for _, serial in rows]
+            if len(rows) < _PAGE:
+                return
+            first = rows[-1][0] + 1
 
     def excess_history(self, keep: int, limit: int) -> list[tuple[int, int]]:
         """The serial and cluster of some of the oldest jobs beyond the last `keep`."""

@@ -1,6 +1,7 @@
 """Changes as SQL. A batch's rows are made at one instant, so it can be written at leisure."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from condorpool.schedd.spool import blob_name
@@ -8,6 +9,9 @@ from condorpool.schedd.state.admission import Admission
 from condorpool.schedd.state.jobs import JobState
 from condorpool.schedd.state.journal import Changes, Letter, Parcel
 from condorpool.wire.codec import pack
+
+_ADD_LETTER = "INSERT INTO letters (owner, courier, parcel, event) VALUES (?, ?, ?, ?)"
+_PARCELS_AT_ONCE = 100
 
 
 class Write(NamedTuple):
@@ -40,10 +44,15 @@ def change_writes(changes: Changes) -> list[Write]:
             "DELETE FROM letters WHERE owner = ? AND courier = ? AND serial <= ?",
             [(*mailbox, cursor) for mailbox, cursor in changes.acknowledged],
         ),
-        _letter_writes(changes.letters),
+        Write("INSERT INTO orders (body) VALUES (?)", [(pack(order),) for order in changes.orders]),
+        Write(
+            "DELETE FROM orders WHERE serial = (SELECT min(serial) FROM orders)",
+            [()] * changes.obeyed,
+        ),
+        Write(_ADD_LETTER, list(_letter_rows(changes.letters))),
         Write("DELETE FROM parcels WHERE name = ?", [(name,) for name in changes.parcels]),
         Write("DELETE FROM holds WHERE parcel = ?", [(name,) for name in changes.parcels]),
-        *_parcel_writes(changes.parcels),
+        *_parcel_writes(changes.parcels.items()),
     ]
     return [write for write in writes if write.rows]
 
@@ -63,8 +72,10 @@ def admission_writes(admission: Admission) -> Iterator[Write]:
                 for job in cluster.jobs.values()
             ),
         )
-        yield from _parcel_writes(admission.parcels[cluster.id], lazily=True)
-    yield _letter_writes(admission.letters(), lazily=True)
+        parcels = iter(admission.parcels[cluster.id].items())
+        while some := list(islice(parcels, _PARCELS_AT_ONCE)):
+            yield from _parcel_writes(some)
+    yield Write(_ADD_LETTER, _letter_rows(admission.letters()))
 
 
 def trim_writes(excess: list[tuple[int, int]]) -> list[Write]:
@@ -79,22 +90,19 @@ def trim_writes(excess: list[tuple[int, int]]) -> list[Write]:
     ]
 
 
-def _letter_writes(letters: Iterable[Letter], lazily: bool = False) -> Write:
-    rows = ((*letter.mailbox, letter.parcel, pack(letter.event)) for letter in letters)
-    sql = "INSERT INTO letters (owner, courier, parcel, event) VALUES (?, ?, ?, ?)"
-    return Write(sql, rows if lazily else list(rows))
+def _letter_rows(letters: Iterable[Letter]) -> Iterator[tuple[object, ...]]:
+    return ((*letter.mailbox, letter.parcel, pack(letter.event)) for letter in letters)
 
 
-def _parcel_writes(parcels: Mapping[str, Parcel | None], lazily: bool = False) -> list[Write]:
-    kept = [(name, parcel) for name, parcel in parcels.items() if parcel and parcel.files]
-    lists = ((name, pack(parcel.files)) for name, parcel in kept)
-    holds = (
+def _parcel_writes(parcels: Iterable[tuple[str, Parcel | None]]) -> list[Write]:
+    kept = [(name, parcel) for name, parcel in parcels if parcel and parcel.files]
+    holds = [
         (name, blob_name(parcel.owner, file.digest))
         for name, parcel in kept
         for file in parcel.files
         if file.digest
-    )
+    ]
     return [
-        Write("INSERT INTO parcels VALUES (?, ?)", lists if lazily else list(lists)),
-        Write("INSERT OR IGNORE INTO holds VALUES (?, ?)", holds if lazily else list(holds)),
+        Write("INSERT INTO parcels VALUES (?, ?)", [(name, pack(p.files)) for name, p in kept]),
+        Write("INSERT OR IGNORE INTO holds VALUES (?, ?)", holds),
     ]

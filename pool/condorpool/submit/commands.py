@@ -67,7 +67,6 @@ CONTAINERS = Lack(
 _DEFERRAL = Lack("jobs cannot be started at a set time; submit them from cron or a CronJob")
 _PLUGINS = Lack("files travel only to and from the submit folder, or in from http(s) addresses")
 _CREDENTIALS = Lack("this pool hands jobs no credentials; send the file by transfer_input_files")
-_NOOP = Lack("this is not supported here; write shell = true, or in a DAG mark the node NOOP")
 _UNSUPPORTED = Lack("this is not supported here")
 _NO_EFFECT = Lack("this has no effect here", harmless=True)
 _NO_MAIL = Lack("this has no effect: the pool sends no mail", harmless=True)
@@ -159,6 +158,9 @@ _RESOURCES = (
 )
 
 _POLICY = (
+    Command("noop_job", "IsNoopJob", expression),
+    Command("noop_job_exit_code", "NoopJobExitCode", expression),
+    Command("noop_job_exit_signal", "NoopJobExitSignal", expression),
     Command("hold", None, boolean),
     Command("periodic_hold", "PeriodicHold", expression),
     Command("periodic_hold_reason", "PeriodicHoldReason", expression),
@@ -209,7 +211,6 @@ _REFUSED = (
     Command("remote_initialdir", "RemoteIwd", text, lack=_UNSUPPORTED),
     Command("concurrency_limits_expr", "ConcurrencyLimits", expression, "", _UNSUPPORTED),
     Command("skip_if_dataflow", "SkipIfDataflow", boolean, lack=_UNSUPPORTED),
-    Command("noop_job", "IsNoopJob", expression, lack=_NOOP),
     Command("log_xml", "UserLogUseXML", boolean, lack=_UNSUPPORTED),
     Command("manifest", "ManifestDesired", boolean, lack=_UNSUPPORTED),
     Command("manifest_dir", "ManifestDir", text, lack=_UNSUPPORTED),
@@ -261,8 +262,6 @@ _HARMLESS = (
             ("starter_log", "JobStarterLog", unquoted),
             ("rendezvousdir", None, text),
             ("copy_to_spool", None, boolean),
-            ("noop_job_exit_code", "NoopJobExitCode", expression),
-            ("noop_job_exit_signal", "NoopJobExitSignal", expression),
             ("deferral_window", "DeferralWindow", expression),
             ("deferral_prep_time", "DeferralPrepTime", expression),
             ("cron_window", "DeferralWindow", expression),

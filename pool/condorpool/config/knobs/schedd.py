@@ -30,6 +30,13 @@ KNOBS = (
         minimum=1,
     ),
     Knob(
+        "MAX_JOBS_RUNNING",
+        "int",
+        "1000000",
+        "The most jobs that a schedd runs at once. Lowering it stops none; at 0, none starts.",
+        minimum=0,
+    ),
+    Knob(
         "MAX_HISTORY_JOBS",
         "int",
         "1000000",

@@ -3,13 +3,16 @@
 import asyncio
 from collections.abc import Callable, Iterator
 
+from msgspec.structs import replace
+
 from condorpool.errors import Error
 from condorpool.job import JobId, Status
 from condorpool.schedd.context import Schedd
-from condorpool.schedd.pacing import in_turns
+from condorpool.schedd.pacing import in_turns, pace
 from condorpool.schedd.services.access import compile_constraint, may_change, own_job, visible
 from condorpool.schedd.state import actions
-from condorpool.schedd.state.jobs import Cluster, Job
+from condorpool.schedd.state.jobs import Job
+from condorpool.schedd.state.journal import Order
 from condorpool.schedd.state.queue import jobs_of
 from condorpool.wire.codec import pack
 from condorpool.wire.connection import Connection, Routes
@@ -25,38 +28,55 @@ UNWRITTEN = 32 << 20
 class Commands:
     def __init__(self, schedd: Schedd, routes: Routes) -> None:
         self._schedd = schedd
+        self._orders: asyncio.Queue[Order] = asyncio.Queue()
+        for order in schedd.store.orders():
+            self._orders.put_nowait(order)
         routes.on(Act, self._act)
         routes.on(Edit, self._edit)
         routes.on(FinishDag, self._finish_dag)
 
+    async def pass_on(self) -> None:
+        """Do to nodes what was done to their DAG.
+
+        An order is stored in the same commit as the DAG's change, so it outlives the asker and this
+        process. Carrying it out twice does no harm.
+        """
+        while True:
+            await pace(self._obey(await self._orders.get()))
+            self._schedd.queue.journal.changes.obeyed += 1
+            self._orders.task_done()
+            await asyncio.sleep(0)
+
+    def _obey(self, order: Order) -> Iterator[None]:
+        for cluster in filter(None, map(self._schedd.queue.clusters.get, order.clusters)):
+            for job in jobs_of(cluster, None):
+                self._act_on(job, order.request, order.person)
+                yield None
+
     async def _act(self, connection: Connection, request: Act) -> Outcome:
-        person, dags = connection.peer, list[Cluster]()
+        person, has_dags = connection.peer, False
+        bare = replace(request, selection=Selection())
 
         def act(job: Job) -> Result:
-            result = actions.act(self._schedd.lifecycle, job, request, person.name)
-            if job.cluster.is_dag and result == "done":
-                dags.append(job.cluster)
-            return result
+            nonlocal has_dags
+            has_dags |= job.cluster.is_dag
+            return self._act_on(job, bare, person.name)
 
-        try:
-            return await self._apply(request.selection, person, act)
-        finally:
-            # Even if the asker has gone: once a DAG is removed, asking again would find nothing.
-            if dags and request.action in actions.PASSED_TO_NODES:
-                await asyncio.shield(self._pass_on(dags, act))
+        outcome = await self._apply(request.selection, person, act)
+        if has_dags:
+            await self._orders.join()
+            await self._schedd.committer.flushed()
+        return outcome
 
-    async def _pass_on(self, dags: list[Cluster], act: Callable[[Job], Result]) -> None:
-        """`act` adds to `dags` those of the nodes that are DAGs themselves."""
-        while dags:
-            async for _ in in_turns(job and act(job) for job in self._nodes(dags.pop())):
-                pass
-        await self._schedd.committer.flushed()
-
-    def _nodes(self, dag: Cluster) -> Iterator[Job | None]:
-        for cluster in list(self._schedd.queue.clusters.values()):
-            if cluster.owner == dag.owner and cluster.ad.integer("DAGManJobId") == dag.id:
-                yield from jobs_of(cluster, None)
-            yield None
+    def _act_on(self, job: Job, request: Act, person: str) -> Result:
+        queue, cluster = self._schedd.queue, job.cluster
+        result = actions.act(self._schedd.lifecycle, job, request, person)
+        is_dag = cluster.is_dag and job.proc == 0
+        if is_dag and result == "done" and request.action in actions.PASSED_TO_NODES:
+            order = Order(request, person, sorted(queue.nodes.get((cluster.owner, cluster.id), ())))
+            queue.journal.changes.orders.append(order)
+            self._orders.put_nowait(order)
+        return result
 
     async def _edit(self, connection: Connection, request: Edit) -> Outcome:
         actions.check_edit(request)

@@ -30,8 +30,6 @@ from condorpool.wire.messages.worker import StreamOutput
 MAX_EVENTS, MAX_BYTES = 2000, 4 << 20
 """Of a mail with more than one event. A submit event counts as a tenth of its jobs."""
 MAX_WAIT = 300.0
-BUSY, BUSY_PAUSE = 32, 0.05
-"""A courier with more jobs than this gets its events in batches, so many seconds apart."""
 MAX_STREAMED = 64 << 20
 """Bytes of streamed output that may wait for one courier."""
 _FILE_OVERHEAD = 120
@@ -55,8 +53,6 @@ class Mailroom:
 
     async def _fetch(self, connection: Connection, request: FetchMail) -> Mail:
         mailbox = Mailbox(connection.peer.name, request.courier)
-        if request.wait and self._schedd.queue.outstanding[mailbox] > BUSY:
-            await asyncio.sleep(BUSY_PAUSE)
         mail = await self._gather(mailbox)
         with suppress(TimeoutError):
             async with asyncio.timeout(min(max(0.0, request.wait), MAX_WAIT)):

@@ -1,15 +1,17 @@
 """Keeps the negotiator told of this schedd's demand, and takes its proposals."""
 
 import asyncio
+import heapq
 import logging
 from collections.abc import Iterator
 from contextlib import suppress
+from operator import attrgetter
 
 from condorpool.daemon.backoff import Backoff
 from condorpool.schedd.context import Schedd
-from condorpool.schedd.pacing import in_turns
+from condorpool.schedd.pacing import in_turns, pace
 from condorpool.schedd.state.jobs import without_secrets
-from condorpool.wire.codec import portions
+from condorpool.wire.codec import pack
 from condorpool.wire.connection import Connection, Routes
 from condorpool.wire.errors import WireError
 from condorpool.wire.identity import Role
@@ -18,7 +20,6 @@ from condorpool.wire.messages.negotiator import Proposals, QueryDemand, Recall, 
 HEARTBEAT = 5.0
 ROUTINE_INTERVAL = 0.1
 """How often claims are checked for silence, and news that is not urgent is sent."""
-SORT_SLICE = 20
 MAX_SAMPLES, MAX_SAMPLE_BYTES = 2000, 12 << 20
 
 log = logging.getLogger(__name__)
@@ -56,21 +57,19 @@ class Negotiation:
             await self._news.wait()
             self._news.clear()
             await self._send()
-            if self._autoclusters.backlog:
-                async for _ in in_turns(self._sort()):
+            if self._has_backlog():
+                async for _ in in_turns(self._dispatcher.sort_backlog()):
                     await self._send()
                 self._news.set()
 
     async def tick(self) -> None:
         while True:
             await asyncio.sleep(ROUTINE_INTERVAL)
-            self._dispatcher.tick()
+            await pace(self._dispatcher.tick())
             self._news.set()
 
-    def _sort(self) -> Iterator[None]:
-        while self._autoclusters.backlog:
-            self._autoclusters.sort_some(SORT_SLICE)
-            yield None
+    def _has_backlog(self) -> bool:
+        return bool(self._autoclusters.backlog or self._autoclusters.noops)
 
     async def _send(self) -> None:
         link, parts = self._link, self._dispatcher.demand.take()
@@ -82,7 +81,7 @@ class Negotiation:
                         await link.drain()
 
     def _check_for_news(self) -> None:
-        if self._dispatcher.demand.urgent or self._autoclusters.backlog:
+        if self._dispatcher.demand.urgent or self._has_backlog():
             self._news.set()
 
     def _receive(self, _: Connection, message: Proposals | Recall | Significant) -> None:
@@ -94,17 +93,15 @@ class Negotiation:
             self._autoclusters.require(message.names)
         self._news.set()
 
-    def _query(self, *_: object) -> list[Want]:
-        """Each with a whole sample job, as a group without workers may look at any attribute."""
-        found = sorted(self._autoclusters.by_id.values(), key=lambda each: -each.idle)
-        samples = (
-            Want(
-                each.id,
-                each.idle,
-                each.priority,
-                each.first.cluster.queued,
-                without_secrets(each.first.ad).own(),
-            )
-            for each in found[:MAX_SAMPLES]
-        )
-        return next(portions(samples, MAX_SAMPLE_BYTES))
+    async def _query(self, *_: object) -> list[Want]:
+        return [sample async for some in in_turns(self._samples()) for sample in some]
+
+    def _samples(self) -> Iterator[Want]:
+        """Each with a whole job, as a group without workers may look at any attribute."""
+        autoclusters, size = self._autoclusters.by_id.values(), 0
+        for each in heapq.nlargest(MAX_SAMPLES, autoclusters, key=attrgetter("idle")):
+            if (idle := min(each.idle, self._dispatcher.room())) > 0:
+                ad = without_secrets(each.first.ad).own()
+                if (size := size + len(pack(ad))) > MAX_SAMPLE_BYTES:
+                    return
+                yield Want(each.id, idle, each.priority, each.first.cluster.queued, ad)

@@ -81,13 +81,14 @@ class Queries:
                 last = cluster.deferred[0].proc - 1 if cluster.deferred else _last_proc(cluster)
                 yield _summary(next(iter(cluster.jobs.values())), last, cluster.counts)
                 continue
-            chosen: list[Job] = []
+            first, last, counts = None, 0, Counter[int]()
             for job in jobs_of(cluster, procs):
                 if job.status != DEFERRED and accepts(visible(person, cluster.owner, job.ad)):
-                    chosen.append(job)
+                    first, last = first or job, job.proc
+                    counts[job.status] += 1
                 yield None
-            if chosen:
-                yield _summary(chosen[0], chosen[-1].proc, Counter(job.status for job in chosen))
+            if first:
+                yield _summary(first, last, counts)
 
 
 def _widened(selection: Selection, person: Identity) -> Selection:

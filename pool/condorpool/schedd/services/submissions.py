@@ -3,22 +3,25 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain
 
 from condorpool.errors import Error
 from condorpool.schedd.context import Schedd
-from condorpool.schedd.pacing import in_turns
+from condorpool.schedd.pacing import in_turns, pace
 from condorpool.schedd.spool import blob_name
 from condorpool.schedd.state.admission import Admission
+from condorpool.schedd.state.staging import Parts, Staging
 from condorpool.schedd.writes import admission_writes
 from condorpool.wire.connection import Connection, Routes
 from condorpool.wire.messages.files import MAX_FILES
-from condorpool.wire.messages.queue import MAX_RESERVED, NewCluster, ReserveClusters, Stage, Submit
+from condorpool.wire.messages.queue import MAX_RESERVED, ReserveClusters, Stage, Submit
 
 MAX_UNUSED = 1_000_000
 """Cluster ids that one user may have reserved and not used."""
 MAX_PART_SECONDS = 3.0
-"""Of processor time for one message, during which nobody else is served."""
+"""Of processor time for one message, so that costly expressions cannot keep a schedd busy."""
 
 
 class Submissions:
@@ -27,11 +30,11 @@ class Submissions:
         self._next = schedd.store.next_cluster
         self._reserved = schedd.store.reservations()
         self._unused = Counter(self._reserved.values())
-        self._staged: dict[Connection, Admission | str | None] = {}
-        """What each connection has sent ahead, or why that was refused."""
+        self._staging = Staging()
+        self._staged: dict[Connection, Parts | None] = {}
         self._admitting: dict[int, asyncio.Task[None]] = {}
         routes.on(ReserveClusters, self._reserve)
-        routes.on(Stage, lambda connection, request: self._stage(connection, request.clusters))
+        routes.on(Stage, self._stage)
         routes.on(Submit, self._submit)
 
     async def _reserve(self, connection: Connection, request: ReserveClusters) -> int:
@@ -53,26 +56,19 @@ class Submissions:
             raise Error(f"{daemon.name} is being removed, and takes no new jobs")
         self._schedd.require_room(size)
 
-    def _stage(self, connection: Connection, parts: list[NewCluster]) -> None:
+    def _parts_of(self, connection: Connection) -> Parts:
         if connection not in self._staged:
             connection.on_close(self._forget)
-        admission = self._staged.get(connection) or self._new_admission(connection.peer.name)
-        # Parts may be in flight behind a bad one, and must not be queued without it.
-        if isinstance(admission, str):
-            raise Error(admission)
-        check_time = _time_limit()
-        try:
-            for part in parts:
-                admission.add(part, check_time)
-        except Error as error:
-            admission.abandon()
-            self._staged[connection] = str(error)
-            raise
-        self._staged[connection] = admission
+        parts = self._staged.get(connection) or Parts(connection.peer.name)
+        self._staged[connection] = parts
+        return parts
+
+    def _stage(self, connection: Connection, request: Stage) -> None:
+        self._staging.add(self._parts_of(connection), request.clusters)
 
     def _forget(self, connection: Connection) -> None:
-        if isinstance(admission := self._staged.pop(connection), Admission):
-            admission.abandon()
+        if parts := self._staged.pop(connection):
+            self._staging.release(parts)
 
     def _new_admission(self, owner: str) -> Admission:
         daemon = self._schedd.daemon
@@ -80,51 +76,54 @@ class Submissions:
         return Admission(daemon.name, owner, domain, time.time(), daemon.config.integer(limit))
 
     def _submit(self, connection: Connection, request: Submit) -> asyncio.Future[None]:
-        try:
-            self._stage(connection, request.clusters)
-        finally:
-            admission, self._staged[connection] = self._staged[connection], None
-        assert isinstance(admission, Admission)
+        parts, self._staged[connection] = self._parts_of(connection), None
+        self._staging.add(parts, request.clusters)
         unpin = self._schedd.spool.unpinner((connection, None))
         # Once begun, it is seen through even if the submitter goes away.
-        task = asyncio.create_task(self._admit(admission, request.courier))
+        task = asyncio.create_task(self._admit(parts, request.courier))
         if unpin:
             task.add_done_callback(lambda _: unpin())
         return asyncio.shield(task)
 
-    async def _admit(self, admission: Admission, courier: str) -> None:
+    async def _admit(self, parts: Parts, courier: str) -> None:
+        admission, is_queued = self._new_admission(parts.owner), False
         try:
+            await pace(_build(admission, parts))
             admission.address_to(courier)
-            await self._drop_repeats(admission)
-            if admission.clusters:
-                await self._enqueue(admission)
-        except Error:
-            admission.abandon()
-            raise
-
-    async def _drop_repeats(self, admission: Admission) -> None:
-        while earlier := {
-            self._admitting[id] for id in self._admitting.keys() & admission.clusters
-        }:
-            await asyncio.wait(earlier)
-        for id in list(admission.clusters):
-            if not self._is_new(id, admission.owner):
-                admission.drop(id)
+            await self._enqueue(admission)
+            is_queued = True
+        finally:
+            await pace(_free(admission, is_queued))
+            self._staging.release(parts)
 
     async def _enqueue(self, admission: Admission) -> None:
+        ids = list(admission.clusters)
+        while earlier := {self._admitting[id] for id in self._admitting.keys() & ids}:
+            await asyncio.wait(earlier)
         task = asyncio.current_task()
         assert task is not None
-        self._admitting.update(dict.fromkeys(admission.clusters, task))
+        self._admitting.update(dict.fromkeys(ids, task))
         try:
-            await self._check(admission)
-            await self._schedd.committer.write(admission_writes(admission))
-            for cluster in admission.clusters.values():
-                self._unused[self._reserved.pop(cluster.id)] -= 1
-                self._schedd.queue.add(cluster)
-            self._schedd.committer.notify()
+            await pace(self._drop_repeats(admission))
+            if admission.clusters:
+                await self._check(admission)
+                await self._schedd.committer.write(partial(admission_writes, admission))
+                await pace(self._add(admission))
+                self._schedd.committer.notify()
         finally:
-            for id in admission.clusters:
+            for id in ids:
                 del self._admitting[id]
+
+    def _drop_repeats(self, admission: Admission) -> Iterator[None]:
+        for id in list(admission.clusters):
+            if not self._is_new(id, admission.owner):
+                yield from admission.free(id, is_queued=False)
+
+    def _add(self, admission: Admission) -> Iterator[None]:
+        for cluster in admission.clusters.values():
+            self._unused[self._reserved.pop(cluster.id)] -= 1
+            self._schedd.queue.add(cluster)
+            yield None
 
     def _is_new(self, id: int, owner: str) -> bool:
         """An id that was handed out and is no longer reserved has been used."""
@@ -148,16 +147,22 @@ class Submissions:
             for owner, files in admission.parcels[id].values():
                 if len(files) > MAX_FILES:
                     raise Error(f"a job may have at most {MAX_FILES} input files")
+                yield None
                 for file in files:
                     there = not file.digest or self._schedd.spool.has(blob_name(owner, file.digest))
                     yield None if there else file.name
 
 
-def _time_limit() -> Callable[[], None]:
-    deadline = time.thread_time() + MAX_PART_SECONDS
+def _build(admission: Admission, parts: Parts) -> Iterator[None]:
+    for message in parts.take():
+        spent, resumed = 0.0, time.thread_time()
+        for _ in chain.from_iterable(map(admission.add, message)):
+            if (spent := spent + time.thread_time() - resumed) > MAX_PART_SECONDS:
+                raise Error("the expressions of these jobs take too long to evaluate")
+            yield None
+            resumed = time.thread_time()
 
-    def check_time() -> None:
-        if time.thread_time() > deadline:
-            raise Error("the expressions of these jobs take too long to evaluate")
 
-    return check_time
+def _free(admission: Admission, is_queued: bool) -> Iterator[None]:
+    for id in list(admission.clusters):
+        yield from admission.free(id, is_queued)

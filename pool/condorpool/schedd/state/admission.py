@@ -1,7 +1,10 @@
-"""A submission on its way in: checked, completed and built, but not yet in the queue."""
+"""A submission on its way in: checked, completed and built, but not yet in the queue.
 
-from collections.abc import Callable, Iterator
-from itertools import chain, groupby
+What takes long is a generator, which yields wherever other work may come between.
+"""
+
+from collections.abc import Iterator
+from itertools import chain
 
 from condorpool.classad import Attrs, ClassAd, Expr
 from condorpool.classad.values import MAX_INT
@@ -17,8 +20,8 @@ from condorpool.wire.messages.queue import NewCluster
 
 MAX_AD = 1 << 20
 """Bytes, for a cluster's ad and for each job's difference."""
-MAX_SUBMISSION = 1 << 30
-"""Bytes of ads and inline files."""
+MAX_SIZE = 1 << 30
+"""Bytes of a submission's ads, inline files and events."""
 MAX_COURIER_NAME = 256
 
 PROTECTED = frozenset(
@@ -59,35 +62,31 @@ class Admission:
         self._events: dict[int, list[Event]] = {}
         self.size = 0
 
-    def add(self, part: NewCluster, check_time: Callable[[], None] = lambda: None) -> None:
-        """`check_time` is called before users' expressions are evaluated, and may raise."""
-        check_time()
+    def add(self, part: NewCluster) -> Iterator[None]:
+        """Its values must have passed `check_values`."""
         self.jobs += len(part.procs)
         if self.jobs > self._max_jobs:
             raise Error(f"a submission may have at most {self._max_jobs} jobs")
-        check_values(part.ad, *part.procs)
         cluster = self.clusters.get(part.id) or self._open(part)
         varying = {name.lower() for name in set(chain.from_iterable(part.procs))}
-        first = len(cluster.jobs)
+        first, has_protected = len(cluster.jobs), not varying.isdisjoint(PROTECTED)
         status, shown = _first_status(cluster, cluster.ad), _shown_at_first(cluster.ad)
         for proc, attrs in enumerate(part.procs, first):
-            if varying & PROTECTED:
-                check_time()
+            if has_protected:
                 status = _first_status(cluster, ClassAd(attrs, cluster.ad))
                 attrs = _unprotected(attrs)
+                yield None
             waits = proc >= shown and status == Status.IDLE
             cluster.add(Job(cluster, proc, DEFERRED if waits else status, self._pack(attrs)))
         cluster.state.varying |= varying
         cluster.state.submitted = len(cluster.jobs)
-        self._announce(cluster, range(first, len(cluster.jobs)), check_time)
+        yield from self._announce(cluster, range(first, len(cluster.jobs)))
         for proc, files in part.proc_inputs.items():
             if proc not in cluster.jobs:
                 raise Error(f"there are inputs for job {part.id}.{proc}, but no such job")
             cluster.state.has_proc_inputs = True
             self.parcels[part.id][cluster.jobs[proc].inputs] = Parcel(self.owner, files)
         self.size += len(pack((part.inputs, part.proc_inputs)))
-        if self.size > MAX_SUBMISSION:
-            raise Error(f"a submission may hold at most {MAX_SUBMISSION >> 20} MiB of ads")
 
     def address_to(self, courier: str) -> None:
         if len(courier) > MAX_COURIER_NAME:
@@ -95,15 +94,20 @@ class Admission:
         for cluster in self.clusters.values():
             cluster.state.courier = courier
 
-    def drop(self, id: int) -> None:
-        """Free a cluster's jobs now: the garbage collector seldom looks at anything this old."""
-        cluster = self.clusters.pop(id)
-        cluster.jobs.clear()
-        cluster.deferred.clear()
-
-    def abandon(self) -> None:
-        for id in list(self.clusters):
-            self.drop(id)
+    def free(self, id: int, is_queued: bool) -> Iterator[None]:
+        """Let go of a cluster. The garbage collector seldom looks at anything this old."""
+        cluster, parcels, events = self.clusters.pop(id), self.parcels.pop(id), self._events.pop(id)
+        while parcels:
+            parcels.popitem()
+            yield None
+        while events:
+            events.pop()
+            yield None
+        if not is_queued:
+            cluster.deferred.clear()
+            while cluster.jobs:
+                cluster.jobs.popitem()
+                yield None
 
     def letters(self) -> Iterator[Letter]:
         for cluster in self.clusters.values():
@@ -138,22 +142,23 @@ class Admission:
         self.size += len(packed)
         return packed
 
-    def _announce(self, cluster: Cluster, procs: range, check_time: Callable[[], None]) -> None:
+    def _announce(self, cluster: Cluster, procs: range) -> Iterator[None]:
         """One submit event stands for a run of jobs that would have the same."""
         varies = not cluster.state.varying.isdisjoint(map(str.lower, _SUBMIT_EVENT))
-        shared = values_of(cluster.ad, _SUBMIT_EVENT)
-
-        def describe(proc: int) -> tuple[int, Attrs]:
-            if not varies:
-                return proc // _JOBS_IN_AN_EVENT, shared
-            check_time()
-            return proc // _JOBS_IN_AN_EVENT, values_of(cluster.jobs[proc].ad, _SUBMIT_EVENT)
-
-        for (_, ad), alike in groupby(procs, describe):
-            run = list(alike)
-            event = Event(EventKind.SUBMIT, (cluster.id, run[0]), self._now, ad, count=len(run))
-            self._events[cluster.id].append(event)
-            self.size += len(pack(ad))
+        events, step = self._events[cluster.id], 1 if varies else _JOBS_IN_AN_EVENT
+        for proc in procs[::step]:
+            ad = values_of(cluster.jobs[proc].ad if varies else cluster.ad, _SUBMIT_EVENT)
+            if varies and proc % _JOBS_IN_AN_EVENT and ad == events[-1].ad:
+                events[-1].count += 1
+            else:
+                count = min(step, procs.stop - proc)
+                events.append(
+                    Event(EventKind.SUBMIT, (cluster.id, proc), self._now, ad, count=count)
+                )
+                self.size += len(pack(ad))
+                if self.size > MAX_SIZE:
+                    raise Error(f"a submission may hold at most {MAX_SIZE >> 20} MiB")
+            yield None
 
 
 def _unprotected(attrs: Attrs) -> Attrs:

@@ -1,7 +1,7 @@
 """Idle jobs, grouped so that nothing that matching can see tells two of a group apart.
 
 Sorting a job costs one look-up where its cluster's jobs differ in nothing significant. Jobs in bulk
-wait in a backlog, and are sorted a slice at a time.
+wait in a backlog, and are sorted between other work.
 """
 
 from bisect import bisect_left, insort
@@ -20,7 +20,7 @@ _ALWAYS = frozenset(map(str.lower, (*ACCOUNTING, "Rank", "NiceUser", "MaxJobReti
 _PER_JOB = frozenset({"procid", "globaljobid"})
 _MAX_REMEMBERED = 1000
 _MAX_RIVALS = 16
-_MAX_RESOURCES = 32
+_MAX_RESOURCES = 16
 
 
 class Autocluster:
@@ -64,6 +64,7 @@ class _Description(NamedTuple):
     signature: bytes
     attrs: Attrs
     priority: int
+    is_noop: bool
 
 
 class _Place(NamedTuple):
@@ -78,6 +79,8 @@ class Autoclusters:
         """Ids whose jobs have changed. The reader empties it."""
         self.grew = False
         self.backlog: deque[Job] = deque()
+        self.noops: deque[Job] = deque()
+        """Jobs that would be in line, but ask to end without running."""
         self._significant = _ALWAYS
         self._by_signature: dict[bytes, Autocluster] = {}
         self._by_kind: dict[bytes, dict[Autocluster, None]] = {}
@@ -93,10 +96,6 @@ class Autoclusters:
             self._describers.clear()
             self.backlog = deque([*self._places, *self.backlog])
 
-    def sort_some(self, limit: int) -> None:
-        for _ in range(min(limit, len(self.backlog))):
-            self.sort(self.backlog.popleft())
-
     def sort(self, job: Job, first: bool = False) -> None:
         """Put a job where it now belongs: in line if it could start, and otherwise nowhere."""
         old = self._places.get(job)
@@ -108,10 +107,14 @@ class Autoclusters:
             self._describers[job.cluster] = _Describer(job.cluster, self._significant)
         found = self._describers[job.cluster].describe(job)
         if old:
-            if (old.autocluster.signature, old.priority) == (found.signature, found.priority):
+            same = (old.autocluster.signature, old.priority) == (found.signature, found.priority)
+            if same and not found.is_noop:
                 return
             self._remove(job, old)
-        self._add(job, found, first)
+        if found.is_noop:
+            self.noops.append(job)
+        else:
+            self._add(job, found, first)
 
     def forget(self, cluster: Cluster) -> None:
         self._describers.pop(cluster, None)
@@ -151,7 +154,7 @@ class _Describer:
 
     def __init__(self, cluster: Cluster, significant: Set[str]) -> None:
         self._significant = significant
-        self._seen = _reach(cluster.ad, significant) | {"jobprio"}
+        self._seen = _reach(cluster.ad, significant | {"jobprio", "isnoopjob"})
         self._uniform = not any(map(self._matters, cluster.state.varying | _PER_JOB))
         self._known: dict[bytes, _Description] = {}
 
@@ -173,7 +176,7 @@ class _Describer:
 
     def _work_out(self, ad: ClassAd) -> _Description:
         attrs = ad.project(sorted(_reach(ad, self._significant)))
-        return _Description(pack(attrs), attrs, ad.integer("JobPrio"))
+        return _Description(pack(attrs), attrs, ad.integer("JobPrio"), ad.holds("IsNoopJob"))
 
 
 def _is_request(name: str) -> bool:

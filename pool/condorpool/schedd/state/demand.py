@@ -1,7 +1,7 @@
 """What the negotiator is told: which jobs wait, and which claims are held, as changes."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import zip_longest
 
 from condorpool.schedd.state.autoclusters import Autoclusters
@@ -14,11 +14,15 @@ PART = 256 << 10
 
 
 class DemandReport:
-    def __init__(self, schedd: str, autoclusters: Autoclusters) -> None:
+    def __init__(self, schedd: str, autoclusters: Autoclusters, room: Callable[[], int]) -> None:
+        """`room` says how many more claims the schedd may hold."""
         self.covered: Counter[int] = Counter()
         """For each autocluster, how many pending claims are about to serve it."""
         self._schedd = schedd
         self._autoclusters = autoclusters
+        self._room, self._last_room = room, 0
+        self._capped: set[int] = set()
+        """The autoclusters of which fewer jobs were reported than wait, for lack of room."""
         self._told: set[int] = set()
         self._grants: dict[str, Claim] = {}
         self._ended: list[EndedClaim] = []
@@ -60,31 +64,48 @@ class DemandReport:
         self._grants = {claim.id: claim for claim in claims}
         self._autoclusters.changed = set(self._autoclusters.by_id)
 
-    def take(self) -> list[Demand]:
+    def take(self) -> Iterator[Demand]:
+        """The news so far. Each part is made only when asked for, from the figures of that time."""
+        last_room, self._last_room = self._last_room, self._room()
+        if self._last_room > last_room:
+            self._autoclusters.changed |= self._capped
+            self._capped.clear()
         if not (self.urgent or self._autoclusters.changed):
-            return []
-        wants = [want for id in self._autoclusters.changed if (want := self._want(id))]
-        grants = [
+            return iter(())
+        wants = filter(None, map(self._want, self._autoclusters.changed))
+        grants = (
             Grant(claim.id, claim.state, claim.worker.name, claim.weight, claim.accounting)
             for claim in self._grants.values()
-        ]
-        whole, ended = self._whole, self._ended
-        self._whole, self._autoclusters.grew, self._seen_told = False, False, self._seen
+        )
+        columns = portions(wants, PART), portions(grants, PART), portions(self._ended, PART)
+        whole, seen = self._whole, self._seen
+        self._whole, self._autoclusters.grew, self._seen_told = False, False, seen
         self._grants, self._ended, self._autoclusters.changed = {}, [], set()
-        columns = portions(wants, PART), portions(grants, PART), portions(ended, PART)
-        parts = [
-            Demand(self._schedd, False, self._seen, wants or [], grants or [], ended or [], True)
+        parts = (
+            Demand(self._schedd, False, seen, wants or [], grants or [], ended or [])
             for wants, grants, ended in zip_longest(*columns)
-        ]
-        parts[0].whole, parts[-1].more = whole, False
-        return parts
+        )
+        return _chained(parts, whole)
 
     def _want(self, id: int) -> Want | None:
-        known = id in self._told
-        if not (idle := self.wanted(id)):
+        known, idle = id in self._told, self.wanted(id)
+        if idle > (room := max(0, self._room())):
+            idle = room
+            self._capped.add(id)
+        if not idle:
             self._told.discard(id)
             return Want(id, 0) if known else None
         self._told.add(id)
         autocluster = self._autoclusters.by_id[id]
         ad = None if known else autocluster.ad.own()
         return Want(id, idle, autocluster.priority, autocluster.first.cluster.queued, ad)
+
+
+def _chained(parts: Iterator[Demand], whole: bool) -> Iterator[Demand]:
+    part = next(parts)
+    part.whole = whole
+    for following in parts:
+        part.more = True
+        yield part
+        part = following
+    yield part

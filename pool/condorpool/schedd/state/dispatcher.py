@@ -4,7 +4,7 @@ No job is tied to a claim before the worker has granted it, so a worker that nev
 nothing up. Once a start is sent, the job is that worker's until `presence` proves otherwise.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
 
 from condorpool.classad import Attrs, ClassAd, matches
@@ -54,7 +54,7 @@ class Dispatcher:
         """`summon` asks a proposed worker's broker to have it connect."""
         self.queue = queue
         self.lifecycle = Lifecycle(queue, policy, self._stop)
-        self.demand = DemandReport(name, queue.autoclusters)
+        self.demand = DemandReport(name, queue.autoclusters, self.room)
         self.workers: dict[str, Worker] = {}
         self.claims: dict[str, Claim] = {}
         self._unanswered: dict[Claim, None] = {}
@@ -67,6 +67,10 @@ class Dispatcher:
         if incarnation not in self.workers:
             self.workers[incarnation] = Worker(incarnation, name, self._now())
         return self.workers[incarnation]
+
+    def room(self) -> int:
+        """How many more claims `MAX_JOBS_RUNNING` allows: below zero just after it was lowered."""
+        return self.lifecycle.policy.max_running - len(self.claims)
 
     def recover(self, stored: Iterable[tuple[Cluster, list[Job]]]) -> None:
         """Take up the stored clusters, and the attempts that an earlier run had sent."""
@@ -96,9 +100,11 @@ class Dispatcher:
             if proposal.claim in self.claims:
                 continue
             autocluster = self.queue.autoclusters.by_id.get(proposal.want)
-            if autocluster and (proposal.spare or self.demand.wanted(proposal.want)):
+            useful = proposal.spare or self.demand.wanted(proposal.want)
+            if autocluster and useful and self.room() > 0:
                 self._take(proposal, autocluster)
             else:
+                self.queue.autoclusters.changed.add(proposal.want)
                 self.demand.claim_ended(EndedClaim(proposal.claim, "released"))
 
     def recall(self, message: Recall) -> None:
@@ -177,19 +183,32 @@ class Dispatcher:
         self.detach(claim)
         self._supply(claim)
 
-    def tick(self) -> None:
+    def tick(self) -> Iterator[None]:
+        """Yields wherever other work may come between."""
         now = self._now()
-        for claim in list(self._unanswered):
+        for claim in filter(self._unanswered.__contains__, list(self._unanswered)):
             if now - claim.since < SLOW_AFTER:
                 break
             if now - claim.since >= GIVE_UP_AFTER:
                 self.release(claim, "unreachable")
             elif claim.state == "pending":
                 self._move(claim, "slow")
-        for claim, after in list(self._preempted.items()):
-            if now - claim.since >= after and (job := claim.running):
+            yield None
+        for claim in filter(self._preempted.__contains__, list(self._preempted)):
+            if now - claim.since >= self._preempted[claim] and (job := claim.running):
                 del self._preempted[claim]
                 self._stop(job, "vacate", False)
+            yield None
+
+    def sort_backlog(self) -> Iterator[None]:
+        """Put new jobs in line, and end those that ask not to run."""
+        autoclusters = self.queue.autoclusters
+        while autoclusters.backlog or autoclusters.noops:
+            if autoclusters.noops:
+                self.lifecycle.skip(autoclusters.noops.popleft())
+            else:
+                autoclusters.sort(autoclusters.backlog.popleft())
+            yield None
 
     # The life of a claim.
 
@@ -218,6 +237,8 @@ class Dispatcher:
         self.demand.claim_changed(claim)
 
     def _supply(self, claim: Claim) -> None:
+        if self.room() < 0:
+            claim.slot = None
         if claim.slot is not None and (job := self._next_job(claim, claim.slot)):
             try:
                 start = self._prepare(claim, claim.slot, job)

@@ -76,6 +76,8 @@ class Cluster:
         self.state = state
         self.queued = ad.integer("QDate")
         self.is_dag = ad.integer("JobUniverse") == SCHEDULER_UNIVERSE
+        self.dag = ad.integer("DAGManJobId")
+        """The id of the DAG that it is a node of, or 0."""
         self.jobs: dict[int, Job] = {}
         self.counts: Counter[int] = Counter()
         self.deferred: deque[Job] = deque()
@@ -98,6 +100,11 @@ class Cluster:
         self.counts[job.status] += 1
         if job.status == DEFERRED:
             self.deferred.append(job)
+
+    def trim_deferred(self) -> None:
+        """Keep a job that is still deferred at the head of the line."""
+        while self.deferred and self.deferred[0].status != DEFERRED:
+            self.deferred.popleft()
 
     def has_room(self) -> bool:
         """Whether another deferred job may appear. As in HTCondor, held jobs count as idle."""

@@ -11,6 +11,7 @@ from condorpool.schedd.state.jobs import Cluster, Job, Mailbox
 from condorpool.wire.message import Message
 from condorpool.wire.messages.delivery import Event
 from condorpool.wire.messages.files import File
+from condorpool.wire.messages.queue import Act
 
 
 class Link(Protocol):
@@ -38,6 +39,14 @@ class Letter(NamedTuple):
     """The name of the parcel whose files go with the event, for as long as that parcel exists."""
 
 
+class Order(NamedTuple):
+    """An action on a DAG, to be passed on to the nodes that it had at the time."""
+
+    request: Act
+    person: str
+    clusters: list[int]
+
+
 class Changes:
     def __init__(self, serial: int = 0) -> None:
         self.serial = serial
@@ -48,6 +57,9 @@ class Changes:
         self.parcels: dict[str, Parcel | None] = {}
         self.letters: list[Letter] = []
         self.acknowledged: list[tuple[Mailbox, int]] = []
+        self.orders: list[Order] = []
+        self.obeyed = 0
+        """How many of the oldest orders are done with."""
         self.messages: list[tuple[Link, Message]] = []
         self.followers: list[Callable[[], object]] = []
         """To be called after the commit."""

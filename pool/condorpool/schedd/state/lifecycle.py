@@ -166,6 +166,15 @@ class Lifecycle:
         self.complete(job, "")
         self._queue.settle(job)
 
+    def skip(self, job: Job) -> None:
+        """End a `noop_job` as if it had run."""
+        if job.status == Status.IDLE and not job.run:
+            ad = job.ad
+            signal = 0 if "NoopJobExitCode" in ad else ad.integer("NoopJobExitSignal")
+            job.set(_exit(ad.integer("NoopJobExitCode"), signal or None))
+            self.complete(job, "")
+            self._queue.settle(job)
+
     def delivered(self, job: Job) -> None:
         if job.status == Status.HELD:
             self.release(job, "its outputs were fetched")

@@ -55,6 +55,7 @@ class Policy:
     def __init__(self, config: Config) -> None:
         self._system = {verb: list(_system_rules(config, verb)) for verb in _VERBS}
         self.default_lease = config.integer("JOB_DEFAULT_LEASE_DURATION")
+        self.max_running = config.integer("MAX_JOBS_RUNNING")
 
     def concerns(self, cluster: Cluster) -> bool:
         """Whether `periodic` could have anything to say of a job as this cluster submitted it."""

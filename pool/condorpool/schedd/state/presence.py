@@ -3,7 +3,11 @@
 Only on proof that it no longer runs: the worker says that it does not have it, or says goodbye; a
 successor on its disk has cleared up after it; Kubernetes has seen it die; or its lease has run out.
 A lost connection proves nothing.
+
+What concerns every worker is a generator, which yields wherever other work may come between.
 """
+
+from collections.abc import Iterator
 
 from condorpool.job import Status
 from condorpool.job.events import EventKind
@@ -80,22 +84,25 @@ class Presence:
             self._unlink(worker, "the connection was lost")
             self._tell_logs(worker, missed=True)
 
-    def died(self, instances: list[str], reason: str) -> None:
+    def died(self, instances: list[str], reason: str) -> Iterator[None]:
         dead = set(filter(None, instances))
         for worker in list(self._dispatcher.workers.values()):
             if worker.instance in dead:
                 self._bury(worker, reason)
+                yield None
 
-    def tick(self) -> None:
+    def tick(self) -> Iterator[None]:
         now = self._now()
         paused, self._ticked = now - self._ticked > OWN_PAUSE, now
         for worker in list(self._dispatcher.workers.values()):
             if paused:
-                worker.heard = now  # its renewals, and perhaps its results, are still unread
+                # Its renewals, and perhaps its results, are still unread.
+                worker.heard = self._now()
             elif _over(worker.shortest_lease, now - worker.heard):
                 self._expire(worker, now)
             if not (worker.link or worker.claims):
                 del self._dispatcher.workers[worker.incarnation]
+            yield None
 
     def _worker_on(self, link: Link) -> Worker:
         if link not in self._by_link:

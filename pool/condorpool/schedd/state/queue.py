@@ -32,6 +32,8 @@ class Queue:
         self.counts: defaultdict[str, Counter[int]] = defaultdict(Counter)
         """For each owner, how many jobs have each status."""
         self.outstanding: Counter[Mailbox] = Counter()
+        self.nodes: dict[tuple[str, int], set[int]] = {}
+        """By owner and id of a DAG, the clusters of its nodes."""
 
     @property
     def now(self) -> int:
@@ -69,6 +71,8 @@ class Queue:
     def add(self, cluster: Cluster) -> None:
         """Take in a cluster that is on disk already."""
         self.clusters[cluster.id] = cluster
+        if cluster.dag:
+            self.nodes.setdefault((cluster.owner, cluster.dag), set()).add(cluster.id)
         self.counts[cluster.owner].update(cluster.counts)
         finished = cluster.counts[Status.COMPLETED] + cluster.counts[Status.REMOVED]
         open_jobs = sum(job.is_open for job in cluster.jobs.values()) if finished else None
@@ -92,7 +96,9 @@ class Queue:
             self._count(job, old, -1)
             self._count(job, status, 1)
         self._changed(job, was_open)
-        if old not in (DEFERRED, job.status):
+        if old == DEFERRED:
+            job.cluster.trim_deferred()
+        elif old != job.status:
             self._materialize(job.cluster)
 
     def set_run(self, job: Job, run: Run | None) -> None:
@@ -129,10 +135,17 @@ class Queue:
         if cluster.jobs:
             self._materialize(cluster)
         else:
-            del self.clusters[cluster.id]
-            self.autoclusters.forget(cluster)
-            self.drop_parcel(cluster.inputs)
-            changes.closed.append(cluster)
+            self._close(cluster)
+
+    def _close(self, cluster: Cluster) -> None:
+        del self.clusters[cluster.id]
+        if cluster.dag:
+            (siblings := self.nodes[cluster.owner, cluster.dag]).remove(cluster.id)
+            if not siblings:
+                del self.nodes[cluster.owner, cluster.dag]
+        self.autoclusters.forget(cluster)
+        self.drop_parcel(cluster.inputs)
+        self.journal.changes.closed.append(cluster)
 
     def _count(self, job: Job, status: int, change: int) -> None:
         job.cluster.counts[status] += change
@@ -149,8 +162,7 @@ class Queue:
 
     def _materialize(self, cluster: Cluster) -> None:
         while cluster.deferred and cluster.has_room():
-            if (job := cluster.deferred.popleft()).status == DEFERRED:
-                self.update(job, {}, Status.IDLE)
+            self.update(cluster.deferred[0], {}, Status.IDLE)
 
 
 def jobs_of(cluster: Cluster, procs: list[int] | None) -> Iterator[Job]:

@@ -13,7 +13,7 @@ from condorpool.wire.messages.attrs import Attrs
 from condorpool.wire.messages.files import File
 
 WHOLE_CLUSTER = -1
-_BULK_PATIENCE = 1800.0
+_SUBMIT_PATIENCE, _BULK_PATIENCE = 300.0, 1800.0
 MAX_RESERVED = 10_000
 """Cluster ids in one request."""
 
@@ -54,7 +54,7 @@ class Submit(Request[None]):
     Clusters that were queued already are left as they are, so a lost reply is cured by repeating.
     """
 
-    roles = PEOPLE
+    roles, patience = PEOPLE, _SUBMIT_PATIENCE
     clusters: list[NewCluster]
     courier: str = ""
     """Whose mailbox gets the events. With none, there are no events, and outputs are dropped."""

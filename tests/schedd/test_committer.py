@@ -1,0 +1,45 @@
+"""Group commit, on a real queue file."""
+
+import asyncio
+from contextlib import closing
+
+import pytest
+
+from condorpool.schedd.committer import CannotStore, Committer
+from condorpool.schedd.schema import open_queue
+from condorpool.schedd.spool import Spool
+from condorpool.schedd.store import Store
+from condorpool.schedd.writes import Write
+
+RESERVE = "INSERT INTO reservations VALUES (?, ?)"
+
+
+@pytest.mark.parametrize(
+    "bad_row",
+    [(1, "taken"), (2**64, "ann"), (9, "\ud800"), (9, "x" * 1_000_000)],
+    ids=["constraint", "overflow", "encoding", "no room"],
+)
+async def test_a_write_that_fails_takes_no_other_with_it(tmp_path, bad_row):
+    path = tmp_path / "queue.db"
+    with closing(open_queue(path)) as db, closing(Store(path)) as store:
+        db.execute("PRAGMA max_page_count = 100")
+        committer = Committer(db, store, Spool(tmp_path / "spool", store.is_held))
+
+        def reserve(*rows):
+            return committer.write(lambda: [Write(RESERVE, rows)])
+
+        committer.journal.changes.reserved.append((1, "ann"))
+        batch = asyncio.gather(
+            reserve((2, "bob")),
+            reserve((3, "eve"), bad_row),
+            reserve((4, "bob")),
+            return_exceptions=True,
+        )
+        running = asyncio.create_task(committer.run())
+        before, bad, after = await batch
+        await committer.flushed()
+        running.cancel()
+
+        assert (before, type(bad), after) == (None, CannotStore, None)
+        assert store.reservations() == {1: "ann", 2: "bob", 4: "bob"}
+        assert not committer.trouble
