@@ -11,6 +11,7 @@ from condorpool.classad.formats import read_ads
 from condorpool.daemon.arguments import Arguments
 from condorpool.daemon.process import Daemon, run
 from condorpool.errors import Error
+from condorpool.loadgen.flood import Flood
 from condorpool.loadgen.machine import Machine, model_slot
 from condorpool.loadgen.worker import SimulatedWorker
 from condorpool.wire.identity import Role
@@ -39,6 +40,7 @@ def parse_options() -> argparse.Namespace:
     add("--unlike", action="store_true", help="give every slot its own memory and disk size")
     add("--ad", type=Path, help="a file with further attributes for every slot")
     add("--update-rate", type=float, help="a second, for each worker; or else by UPDATE_INTERVAL")
+    add("--flood", action="store_true", help="take no jobs, and fill the shards with whole ads")
     add("--job-seconds", default=0.0, type=float, help="how long each job seems to run")
     add("--prefix", default="sim", help="workers are named PREFIX-0, PREFIX-1...")
     add("--parent", default=0, type=int, help="stop when this process is no longer the parent")
@@ -57,15 +59,29 @@ def read_extra(path: Path | None) -> Attrs:
     return ads[0]
 
 
-async def simulate(daemon: Daemon, options: argparse.Namespace) -> None:
-    logging.getLogger("condorpool.daemon.uplink").setLevel(logging.ERROR)
+def machines(daemon: Daemon, options: argparse.Namespace) -> list[Machine]:
     model = model_slot(daemon.settings.layers(options.group), options.slots, options.static)
     model = read_extra(options.ad) | model
-    workers = []
-    for index in range(options.workers):
-        name, count = f"{options.prefix}-{index}", options.slots if options.static else 1
-        machine = Machine(name, model, count, index * count if options.unlike else None)
-        workers.append(SimulatedWorker(daemon, machine, options.job_seconds))
+    count = options.slots if options.static else 1
+    return [
+        Machine(
+            f"{options.prefix}-{index}", model, count, index * count if options.unlike else None
+        )
+        for index in range(options.workers)
+    ]
+
+
+async def flood(daemon: Daemon, options: argparse.Namespace) -> None:
+    Flood(daemon, machines(daemon, options)).start()
+    await daemon.stopping.wait()
+
+
+async def simulate(daemon: Daemon, options: argparse.Namespace) -> None:
+    logging.getLogger("condorpool.daemon.uplink").setLevel(logging.ERROR)
+    workers = [
+        SimulatedWorker(daemon, machine, options.job_seconds)
+        for machine in machines(daemon, options)
+    ]
     for worker in workers:
         daemon.spawn(worker.uplink.run())
     daemon.spawn(report_joining(workers))
@@ -106,7 +122,8 @@ def main() -> None:
             group=options.group,
             parent=options.parent,
         )
-        run(Role.WORKER, lambda daemon: simulate(daemon, options), arguments)
+        work = flood if options.flood else simulate
+        run(Role.WORKER, lambda daemon: work(daemon, options), arguments)
 
 
 main()
