@@ -582,7 +582,7 @@ spec:
                     description: Rises with each change of configuration, shard map or credentials.
                     type: integer
                   daemons:
-                    description: How many daemons the collector knows.
+                    description: How many daemons the collector knows, and shards that it has yet to start.
                     type: integer
                   current:
                     description: How many of them run this generation.

@@ -20,13 +20,14 @@ from condorpool.wire.errors import Unreachable, WireError
 from condorpool.wire.identity import Role, tls_context
 from condorpool.wire.message import Request
 from condorpool.wire.messages.collector import GetSettings, PushSettings, QueryAds
-from condorpool.wire.messages.negotiator import QueryDemand
+from condorpool.wire.messages.negotiator import QueryBounds, QueryDemand
 from condorpool.wire.messages.queue import BusyWorkers, CountJobs
 from condorpool.wire.settings import Settings
-from condorpool_operator.view import SLOT_ATTRIBUTES, Queue, View
+from condorpool_operator.view import SLOT_ATTRIBUTES, Backlog, Queue, View
 
-COLLECTOR = "collector"
+COLLECTOR, NEGOTIATOR = "collector", "negotiator"
 NOT_DYNAMIC = "DynamicSlot =!= true"
+CONSUMER_ATTRIBUTES = ("Owner", "AccountingGroup", "ConcurrencyLimits")
 
 PERIOD = 1.0
 PATIENCE = 2.0
@@ -56,7 +57,7 @@ class Link:
         self._connections: dict[str, tuple[str, Connection]] = {}
 
     def aim(self, hosts: Mapping[str, str], credential: Mapping[str, str]) -> None:
-        """`hosts` has the collector's and each schedd's address, or "" for one that is down."""
+        """`hosts` has each central daemon's address, or "" for one that is down."""
         self._hosts = hosts
         self._aimed.set()
         for name, (host, connection) in list(self._connections.items()):
@@ -89,7 +90,7 @@ class Link:
                 view = await self._read_collector()
                 # A large or struggling pool is asked less often.
                 pause = PERIOD + min(2 * (time.monotonic() - started), PERIOD)
-                view = await self._with_queues(view)
+                view = await self._with_backlogs(await self._with_queues(view))
                 if not (self.has_looked and view == self.view == View()):
                     self.view, self.has_looked = view, True
                     self._on_view()
@@ -119,10 +120,24 @@ class Link:
 
     async def _with_queues(self, view: View) -> View:
         """Queues are read after ads, so a job that starts in between is not counted twice."""
-        schedds = [name for name in self._hosts if name != COLLECTOR]
+        schedds = [name for name in self._hosts if name not in (COLLECTOR, NEGOTIATOR)]
         answers = await asyncio.gather(*map(self._read_queue, schedds))
         queues = {name: queue for name, queue in zip(schedds, answers, strict=True) if queue}
         return view._replace(queues=queues, complete=view.complete and all(answers))
+
+    async def _with_backlogs(self, view: View) -> View:
+        wants = [want for queue in view.queues.values() for want in queue.wants]
+        if not wants:
+            return view
+        ads = (ClassAd(want.ad or {}) for want in wants)
+        jobs: list[Attrs] = [{name: ad.text(name) for name in CONSUMER_ATTRIBUTES} for ad in ads]
+        try:
+            await self._connect(NEGOTIATOR, Role.NEGOTIATOR)
+            bounds = await self.ask(NEGOTIATOR, QueryBounds(jobs))
+        except WireError as error:
+            log.debug("no view of the negotiator: %s", error)
+            return view._replace(backlogs=None)
+        return view._replace(backlogs=list(map(Backlog, wants, bounds)))
 
     async def _read_queue(self, schedd: str) -> Queue | None:
         try:

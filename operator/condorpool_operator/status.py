@@ -39,7 +39,7 @@ class ConfigStatus(_Part):
     generation: int
     """Rises with each change of configuration, shard map or credentials."""
     daemons: int
-    """How many daemons the collector knows."""
+    """How many daemons the collector knows, and shards that it has yet to start."""
     current: int
     """How many of them run this generation."""
     warnings: list[str]

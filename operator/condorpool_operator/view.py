@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
 from condorpool.classad import ClassAd
-from condorpool.wire.messages.negotiator import Want
+from condorpool.wire.messages.negotiator import Bound, Want
 
 OPERATOR, ADMIN = "operator", "admin"
 """Who drains a worker."""
@@ -64,6 +64,13 @@ class Queue(NamedTuple):
     wants: Sequence[Want] = ()
 
 
+class Backlog(NamedTuple):
+    """Alike idle jobs, and what the negotiator says would hold them back in any pool."""
+
+    want: Want
+    bounds: Sequence[Bound] = ()
+
+
 class View(NamedTuple):
     collector: ClassAd | None = None
     shards: Mapping[int, ClassAd] = {}
@@ -71,6 +78,8 @@ class View(NamedTuple):
     """The negotiator and the schedds, by name."""
     workers: Mapping[str, Worker] = {}
     queues: Mapping[str, Queue] = {}
+    backlogs: Sequence[Backlog] | None = ()
+    """None if jobs are idle and the negotiator did not answer."""
     complete: bool = False
     """Whether the collector, every shard and every schedd answered."""
 

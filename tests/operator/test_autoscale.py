@@ -1,10 +1,11 @@
 from condorpool.classad import ClassAd, Expr
 from condorpool.job.slots import new_worker_slots
 from condorpool.spec import Autoscale, PoolSpec, group_layers
-from condorpool.wire.messages.negotiator import Want
+from condorpool.wire.messages.negotiator import Bound, Want
 from condorpool_operator.decide.autoscale import Recent, paced, workers_needed
 from condorpool_operator.decide.offers import group_ad, imagined_offer, seen_offer
 from condorpool_operator.decide.settings import config_of
+from condorpool_operator.view import Backlog
 from tests.operator.support import group, member, pending
 
 PLENTY = {"Memory": 8192, "Disk": 1 << 20}
@@ -24,14 +25,14 @@ def offer(each):
     return imagined_offer(each.name, each.spec, config(each))
 
 
-def jobs(count, **attrs):
+def jobs(count, *bounds, **attrs):
     asks = {"Requirements": True, "RequestCpus": 1, "RequestMemory": 100, "RequestDisk": 1}
-    return Want(0, count, ad=asks | attrs)
+    return Backlog(Want(0, count, ad=asks | attrs), bounds)
 
 
-def needed(groups, *wants):
+def needed(groups, *wants, now=0):
     offers, targets = {g.name: offer(g) for g in groups}, {g.name: g.replicas for g in groups}
-    return list(workers_needed(groups, offers, targets, wants).values())
+    return list(workers_needed(groups, offers, targets, wants, now).values())
 
 
 def test_jobs_are_packed_by_every_resource():
@@ -55,7 +56,7 @@ def test_only_jobs_that_would_match_count():
 def test_a_group_at_zero_is_taken_to_have_the_given_hosts_processor():
     arm = imagined_offer("default", scaled().spec, config(scaled()), {"Arch": "aarch64"})
     wants = [jobs(1, Requirements=Expr('Arch == "aarch64"'))]
-    assert workers_needed([scaled()], {"default": arm}, {"default": 0}, wants) == {"default": 1}
+    assert workers_needed([scaled()], {"default": arm}, {"default": 0}, wants, 0) == {"default": 1}
 
 
 def test_a_job_counts_once_and_for_the_cheapest_group():
@@ -82,6 +83,24 @@ def test_a_fixed_group_takes_its_share_unless_it_is_stuck():
     assert with_fixed(member(drained_by="admin")) == 1
 
 
+def test_jobs_spill_over_from_a_group_whose_pods_stay_stuck():
+    stuck, big = scaled(pending(problem="Unschedulable")), scaled(name="big", cpu=8, most=1)
+    assert needed([stuck, big], jobs(8), now=299) == [2, 0]
+    assert needed([stuck, big], jobs(8), now=300) == [0, 1]
+    assert needed([stuck, big], jobs(16), now=300) == [2, 1]
+    assert needed([stuck], jobs(8), now=300) == [2]
+
+
+def test_jobs_count_only_as_far_as_limits_and_quotas_let_them_run():
+    licences, quota = Bound("limit", 10, per_job=2), Bound("share", 8)
+    assert needed([scaled(cpu=1)], jobs(99, licences)) == [5]
+    assert needed([scaled(cpu=1)], jobs(3, licences), jobs(99, licences), jobs(2)) == [7]
+    assert needed([scaled(cpu=2)], jobs(99, licences, quota, RequestCpus=2)) == [4]
+    assert needed([scaled(cpu=1)], jobs(99, quota, RequestCpus=2), jobs(3, quota)) == [3]
+    assert needed([scaled(cpu=1)], jobs(3, Bound("share", -2))) == [0]
+    assert needed([scaled(cpu=1)], jobs(3, Bound("limit", 0, per_job=0))) == [3]
+
+
 def test_growth_goes_past_workers_that_take_nothing():
     assert needed([scaled(member(drained_by="admin"))], jobs(1)) == [2]
     assert needed([scaled(member(drained_by="admin"))]) == [0]
@@ -95,7 +114,7 @@ def test_gpu_properties_are_trusted_until_a_worker_has_shown_its_own():
     fussy = jobs(2, RequestGPUs=1, RequireGPUs=Expr("Capability >= 9"))
     assert needed([gpu], fussy) == [2]
     seen = seen_offer(new_worker_slots(config(gpu), gpus=1), config(gpu))
-    assert workers_needed([gpu], {"default": seen}, {"default": 0}, [fussy]) == {"default": 0}
+    assert workers_needed([gpu], {"default": seen}, {"default": 0}, [fussy], 0) == {"default": 0}
 
 
 def test_growth_is_at_once_and_shrinking_waits_out_the_calm():

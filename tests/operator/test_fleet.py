@@ -133,7 +133,11 @@ def test_a_schedd_goes_only_when_it_is_closed_and_empty():
 def pod_in(phase, state):
     status = {"phase": phase, "containerStatuses": [{"name": "condor", "state": state}]}
     return Pod.of(
-        {"metadata": {"name": "w-0", "uid": "u"}, "spec": {"nodeName": "n"}, "status": status}
+        {
+            "metadata": {"name": "w-0", "creationTimestamp": "2026-01-01T00:00:00Z", "uid": "u"},
+            "spec": {"nodeName": "n"},
+            "status": status,
+        }
     )
 
 

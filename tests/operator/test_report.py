@@ -12,7 +12,7 @@ from tests.operator.test_render import settings_of
 AD = ClassAd({"MyType": "Collector", "ConfigGeneration": 0, "RecentDaemonCoreDutyCycle": 0.25})
 WORKER = member(free={"WorkerGroup": "default", "JobIsolation": "full", "Cpus": 1, "TotalCpus": 4})
 VIEW = View(
-    collector=AD,
+    collector=ClassAd({"Shards": 2}, AD),
     shards={0: AD, 1: AD},
     daemons={"negotiator": AD, "schedd-0": AD},
     workers={"w": WORKER.worker},
@@ -50,12 +50,19 @@ def test_a_sound_pools_status_stays_the_same():
 
 def test_ready_pods_are_not_enough():
     assert failing({"collector": None}) == {"Ready": "CollectorNotReady"}
-    assert failing({"shards": {0: AD}, "daemons": {}}) == {"Ready": "ShardNotReady"}
+    assert failing({"shards": {0: AD}, "daemons": {}})["Ready"] == "ShardNotReady"
     assert failing({"queues": {}}) == {"Ready": "ScheddNotReady"}
     assert failing({"workers": {}}) == {"Ready": "NoWorker"}
     assert failing({"workers": {}}, groups=[group()]) == {}  # none is wanted
     unfit = member(free={"WorkerProblem": "cannot isolate jobs"})
     assert failing({"workers": {"w": unfit.worker}}) == {"Ready": "NoWorker"}
+
+
+def test_a_pool_stays_ready_while_a_new_shard_starts():
+    for said in ({"Shards": 1}, {"Shards": 2, "ShardsStarting": 1}):
+        view = {"collector": ClassAd(said, AD), "shards": {0: AD}}
+        assert failing(view) == {"ConfigCurrent": "Spreading"}
+    assert failing(view | {"shards": {}})["Ready"] == "ShardNotReady"
 
 
 def test_a_rollout_is_not_done_until_it_is_known_to_be():

@@ -108,3 +108,11 @@ def test_lost_datagrams_get_advice():
 def test_advise_only_advises_and_off_does_nothing():
     assert Pool(tuning="Advise").run(600, 3) == [("spec.collector.shards", "3", True)]
     assert Pool(tuning="Off").run(600, 3) == []
+
+
+def test_advice_ends_when_the_operator_may_decide():
+    pool = Pool(tuning="Advise")
+    pool.run(60, 3)
+    pool.spec = spec_of()
+    assert pool.run(4, 3) == [("spec.collector.shards", "3", False)]
+    assert pool.tuner.status.advice == []

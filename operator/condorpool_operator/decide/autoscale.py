@@ -1,19 +1,24 @@
 """How many workers each group needs for the queue.
 
 Each idle job is placed once: in room that running workers have, else on a worker that is idle or
-starting, else on a new one. A job counts only for groups whose shape and START would take it.
+starting, else on a new one. A job counts only for groups whose shape and START would take it,
+and only as far as its concurrency limits and quotas would let it run.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Self
 
 from condorpool.classad import ClassAd, matches
 from condorpool.job.resources import resource_names, share_of
 from condorpool.spec import Autoscale
-from condorpool.wire.messages.negotiator import Want
+from condorpool.wire.messages.negotiator import Bound
 from condorpool_operator.decide.fleet import Group, Member
 from condorpool_operator.decide.offers import Offer
-from condorpool_operator.view import ADMIN
+from condorpool_operator.view import ADMIN, Backlog
+
+MAX_PATIENCE = 300
+"""The most seconds for which jobs wait for a pod that cannot start, if another group suits them."""
 
 Amounts = Mapping[str, int]
 
@@ -34,7 +39,7 @@ class _Room(NamedTuple):
 class _Plan:
     """One group, as jobs are placed on it."""
 
-    def __init__(self, group: Group, offer: Offer, target: int) -> None:
+    def __init__(self, group: Group, offer: Offer, target: int, now: float) -> None:
         self.offer = offer
         members = group.members.values()
         busy = [each for each in members if each.busy and not each.pod.terminating]
@@ -42,9 +47,14 @@ class _Plan:
         self._rooms = [room for member in busy for room in self._rooms_of(member)]
         self._blocked = sum(map(_is_in_the_way, members))
         autoscale = group.spec and group.spec.autoscale
-        stuck = 0 if autoscale else sum(bool(each.pod.problem) for each in members)
-        self.present = target - stuck
-        self.most = autoscale.max if autoscale else self.present
+        # A cluster that adds nodes for pending pods needs a while to do so.
+        patience = min(autoscale.calm_period, MAX_PATIENCE) if autoscale else 0
+        pods = (each.pod for ordinal, each in group.members.items() if ordinal < target)
+        stuck = sum(bool(pod.problem) and now - pod.created >= patience for pod in pods)
+        most = autoscale.max if autoscale else target - stuck
+        present = min(target - stuck, most)
+        self.steps = (0, present, present if stuck else most, most)
+        """How many workers it may use in each round of placing. If stuck, it grows last."""
 
     def shares(self, job: ClassAd) -> dict[int, Amounts]:
         """What the job would take of each slot that would run it."""
@@ -84,32 +94,53 @@ class _Plan:
         return jobs
 
 
+class _Allowance:
+    """What is left of each limit and quota, as jobs are placed."""
+
+    def __init__(self) -> None:
+        self._taken: dict[str, float] = defaultdict(float)
+
+    def jobs(self, backlog: Backlog, cores: int) -> int:
+        allowed = (
+            int((bound.room - self._taken[bound.name]) / cost)
+            for bound in backlog.bounds
+            if (cost := _cost(bound, cores))
+        )
+        return max(0, min([backlog.want.idle, *allowed]))
+
+    def take(self, backlog: Backlog, cores: int, jobs: int) -> None:
+        for bound in backlog.bounds:
+            self._taken[bound.name] += jobs * _cost(bound, cores)
+
+
 def workers_needed(
     groups: Iterable[Group],
     offers: Mapping[str, Offer],
     targets: Mapping[str, int],
-    wants: Iterable[Want],
+    backlogs: Iterable[Backlog],
+    now: float,
 ) -> dict[str, int]:
     """For each group that has an offer, the workers that its running and idle jobs take."""
     plans = {
-        group.name: _Plan(group, offers[group.name], targets[group.name])
+        group.name: _Plan(group, offers[group.name], targets[group.name], now)
         for group in groups
         if group.name in offers
     }
     cheapest_first = sorted(plans.values(), key=lambda plan: _price(plan.offer))
     demands = []
-    for want in wants:
-        job = ClassAd(want.ad or {})
-        fits = [(plan, shares) for plan in cheapest_first if (shares := plan.shares(job))]
-        demands.append((want.idle, fits))
+    for backlog in backlogs:
+        job = ClassAd(backlog.want.ad or {})
+        if fits := [(plan, shares) for plan in cheapest_first if (shares := plan.shares(job))]:
+            demands.append((backlog, fits))
+    allowance = _Allowance()
     # Jobs with the fewest groups to choose from go first, so that others do not take their place.
-    for jobs, fits in sorted(demands, key=lambda demand: len(demand[1])):
-        for plan, shares in fits:
-            jobs = plan.place(shares, jobs, workers=0)
-        for plan, shares in fits:
-            jobs = plan.place(shares, jobs, min(plan.present, plan.most))
-        for plan, shares in fits:
-            jobs = plan.place(shares, jobs, plan.most)
+    for backlog, fits in sorted(demands, key=lambda demand: len(demand[1])):
+        cores = min(share["Cpus"] for _, shares in fits for share in shares.values())
+        left = allowed = allowance.jobs(backlog, cores)
+        for limits in zip(*(plan.steps for plan, _ in fits), strict=True):
+            for (plan, shares), workers in zip(fits, limits, strict=True):
+                left = plan.place(shares, left, workers)
+        allowance.take(backlog, cores, allowed - left)
     return {name: plan.needed for name, plan in plans.items()}
 
 
@@ -140,6 +171,10 @@ def _is_in_the_way(member: Member) -> bool:
     if member.pod.terminating:
         return member.busy
     return not member.busy and (member.cordoned or member.drained_by == ADMIN)
+
+
+def _cost(bound: Bound, cores: int) -> float:
+    return cores if bound.per_job is None else bound.per_job
 
 
 def _amounts(slot: ClassAd, offered: ClassAd) -> dict[str, int]:

@@ -48,6 +48,10 @@ class Facts(NamedTuple):
     def shards(self) -> int:
         return len(self.settings.networks[CLUSTER].shards) if self.settings else 0
 
+    @property
+    def silent_shards(self) -> list[int]:
+        return [index for index in range(self.shards) if index not in self.view.shards]
+
 
 class _Verdict(NamedTuple):
     holds: bool
@@ -120,9 +124,8 @@ def _ready(facts: Facts) -> _Verdict:
     if not facts.settings:
         return _Verdict(False, "NotCreated", "the pool was not created: see its other conditions")
     # The others' ads lie on the shards, so a silent shard is the first thing to name.
-    missing = [str(index) for index in range(facts.shards) if index not in view.shards]
-    if view.collector and missing:
-        return _Verdict(False, "ShardNotReady", f"no answer from shard {', '.join(missing)}")
+    if lost := ", ".join(map(str, _lost_shards(facts))):
+        return _Verdict(False, "ShardNotReady", f"no answer from shard {lost}")
     answering = {"collector": view.collector, "negotiator": view.daemons.get("negotiator")}
     answering |= {name: view.daemons.get(name) for name in view.queues}
     for name, pod in facts.central.items():
@@ -137,6 +140,15 @@ def _ready(facts: Facts) -> _Verdict:
         cause = next((f": {group.problem}" for group in wanted if group.problem), "")
         return _Verdict(False, "NoWorker", f"no worker that can run jobs has joined{cause}")
     return _Verdict(True, "Ready", "the pool takes jobs")
+
+
+def _lost_shards(facts: Facts) -> list[int]:
+    """One that was just added is not missed: its workers stay where they are until it is up."""
+    if (collector := facts.view.collector) is None:
+        return []
+    known = collector.integer("Shards")
+    missing = [index for index in facts.silent_shards if index < known]
+    return missing if len(missing) > collector.integer("ShardsStarting") else []
 
 
 def _valid(facts: Facts) -> _Verdict:
@@ -176,7 +188,7 @@ def _config(facts: Facts) -> ConfigStatus:
     ads = facts.view.ads()
     return ConfigStatus(
         generation=generation,
-        daemons=len(ads),
+        daemons=len(ads) + len(facts.silent_shards),
         current=sum(ad.integer("ConfigGeneration") == generation for ad in ads),
         warnings=facts.warnings,
     )

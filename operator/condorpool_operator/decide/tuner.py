@@ -67,7 +67,12 @@ class Tuner:
             elif change.urgent:
                 news += self._advise(decision, now)
         lasts = 0.0 if spec.tuning == "Off" else ADVICE_LASTS
-        self._advised = {setting: at for setting, at in self._advised.items() if now - at < lasts}
+        taken_over = {_FIELDS[setting] for setting in ours}
+        self._advised = {
+            field: at
+            for field, at in self._advised.items()
+            if now - at < lasts and field not in taken_over
+        }
         self._update(advice=[each for each in self.status.advice if each.setting in self._advised])
         return news
 

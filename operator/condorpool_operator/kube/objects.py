@@ -3,6 +3,7 @@
 import json
 import re
 from base64 import b64decode
+from datetime import datetime
 from enum import Enum
 from typing import Any, NamedTuple, Self
 
@@ -70,6 +71,7 @@ def secret_files(secret: Object) -> dict[str, str]:
 class Pod(NamedTuple):
     name: str
     uid: str = ""
+    created: float = 0.0
     pool_uid: str = ""
     role: str = ""
     group: str = ""
@@ -100,6 +102,7 @@ class Pod(NamedTuple):
         return cls(
             name=metadata["name"],
             uid=metadata["uid"],
+            created=datetime.fromisoformat(metadata["creationTimestamp"]).timestamp(),
             pool_uid=labels.get(names.POOL_UID, ""),
             role=labels.get(names.ROLE, ""),
             group=labels.get(names.GROUP, ""),

@@ -148,7 +148,6 @@ class Reconciler:
         if not (ring and "admin" in ring.credentials):
             return False
         pods = central.central_pods(context, self._schedds())
-        del pods["negotiator"]
         hosts = {name: pod.ip if pod and pod.running else "" for name, pod in pods.items()}
         context.link.aim(hosts, ring.files("admin"))
         return True

@@ -60,12 +60,12 @@ class Sizes:
         }
         targets = {group.name: fixed_target(group) for group in groups}
         targets |= {name: recent.target for name, recent in self._recent.items()}
-        wants = [want for queue in view.queues.values() for want in queue.wants]
-        needs = workers_needed(groups, self.offers, targets, wants)
+        needs = workers_needed(groups, self.offers, targets, view.backlogs or (), time.time())
         for group in groups:
             if policy := policies.get(group.name):
                 needed = paced(group, needs[group.name], policy.max_starting or max_starting)
-                if not view.complete:  # jobs that we cannot see may need all that there is
+                # Jobs that we cannot see may need all that there is.
+                if not view.complete or view.backlogs is None:
                     needed = max(needed, targets[group.name])
                 recent = self._recent[group.name] = self._recent[group.name].after(
                     needed, policy, now

@@ -107,6 +107,7 @@ class Collector:
         shards: Attrs = {
             "Shards": supervisor.wanted,
             "ShardsReady": supervisor.ready,
+            "ShardsStarting": sum(shard.starting for shard in supervisor.shards.values()),
             "ShardRestarts": sum(shard.restarts for shard in supervisor.shards.values()),
             "DetectedCpus": os.cpu_count(),
         }

@@ -35,6 +35,8 @@ class ShardProcess:
         """Whether daemons may be on it: not before a new shard is up, nor after it has retired."""
         self.figures: Attrs | None = None
         """Its Collector ad, while it is up."""
+        self.starting = new
+        """Added to a running pool, it has neither answered nor failed yet."""
         self.restarts = 0
         self.readers = 0
         self.poll_now = asyncio.Event()
@@ -58,6 +60,7 @@ class ShardProcess:
             except WireError as error:
                 log.warning("%s is lost: %s", self._name, error)
                 self.restarts += 1
+                self.starting = False
             finally:
                 if self.figures:
                     backoff.reset()
@@ -119,6 +122,7 @@ class ShardProcess:
                 await connection.call(PushSettings(settings), FROZEN_AFTER)
                 generation = settings.generation
             self.figures = await connection.call(GetFigures(), FROZEN_AFTER)
+            self.starting = False
             self._changed()
             if self.figures["Retiring"] and not (self.figures["Daemons"] or self.readers):
                 self.in_service = False

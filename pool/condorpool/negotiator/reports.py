@@ -4,14 +4,17 @@ from collections import Counter
 from dataclasses import dataclass
 from math import inf
 
-from condorpool.classad import Attrs
+from condorpool.classad import Attrs, ClassAd
+from condorpool.negotiator.ledger import SLACK, Consumer
 from condorpool.negotiator.policy import NO_GROUP, Group
 from condorpool.negotiator.pool import Pool
 from condorpool.negotiator.shares import ShareTree
-from condorpool.wire.messages.negotiator import Shares
+from condorpool.wire.messages.negotiator import Bound, Shares
 
 MAX_NAMED = 50
 """How many unreachable workers or reserved slots the negotiator's ad names."""
+VAST = 1e12
+"""The weight of a pool so large that no fraction of it holds anybody back."""
 
 
 @dataclass
@@ -65,6 +68,22 @@ def shares(pool: Pool, now: float) -> Shares:
     ]
     limits = [_limit_ad(n, used, pool.policy.limit(n)) for n, used in ledger.limits_used.items()]
     return Shares(submitters, groups, limits)
+
+
+def bounds(pool: Pool, jobs: list[Attrs], now: float) -> list[list[Bound]]:
+    ledger = pool.ledger
+    tree = ShareTree(ledger, VAST, now)
+
+    def of(consumer: Consumer) -> list[Bound]:
+        limits = [
+            Bound(f"limit {name}", size - ledger.limits_used.get(name, 0) + SLACK, amount)
+            for name, amount in consumer.limits
+            if (size := pool.policy.limit(name)) < inf
+        ]
+        caps = tree.leaf(consumer.submitter).bounds
+        return limits + [Bound(f"share {n.name}", n.cap - n.usage + SLACK) for n in caps]
+
+    return [of(Consumer.of(ClassAd(job))) for job in jobs]
 
 
 def _submitter_ad(pool: Pool, name: str, now: float) -> Attrs:

@@ -36,6 +36,7 @@ from condorpool.wire.messages.negotiator import (
     Explain,
     FindUnknown,
     Proposal,
+    QueryBounds,
     QueryShares,
     Recall,
     Significant,
@@ -97,6 +98,7 @@ class Server:
         routes.on(CheckJobs, self._check)
         routes.on(FindUnknown, self._find_unknown)
         routes.on(QueryShares, lambda *_: reports.shares(self._pool, _now()))
+        routes.on(QueryBounds, lambda _, query: reports.bounds(self._pool, query.jobs, _now()))
         routes.on(EditAccount, self._edit)
         daemon.on_settings(lambda: self._post(self._configure))
         self._configure()

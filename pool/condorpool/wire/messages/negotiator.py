@@ -100,6 +100,25 @@ class QueryDemand(Request[list[Want]]):
     roles = only(Role.ADMIN)
 
 
+class Bound(Record):
+    """A concurrency limit, quota or ceiling that a job counts against."""
+
+    name: str
+    """The same for all jobs that share it."""
+    room: float
+    """What is unused, or would be in a pool of any size."""
+    per_job: float | None = None
+    """How much of it the job takes, if not one for each core."""
+
+
+class QueryBounds(Request[list[list[Bound]]]):
+    """Asked by the autoscaler: for each of these jobs, what more workers would not lift."""
+
+    roles = only(Role.ADMIN)
+    jobs: list[Attrs]
+    """Owner, AccountingGroup and ConcurrencyLimits, where set."""
+
+
 class Explain(Request[list[str]]):
     """Why this idle job is not running, in a few plain lines."""
 
