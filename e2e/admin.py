@@ -1,9 +1,13 @@
 """What the admin's scenarios share: jobs that run until they are told to end, and ways to look."""
 
+import os
 import secrets
+import subprocess
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
+from condorpool.wire.messages.collector import QueryAds
 from e2e.harness import wait_for
 
 
@@ -12,10 +16,11 @@ class HeldOpen:
 
     def __init__(self, pool, count=1, more="", user=None):
         self.pool, self.count, self.flag = pool, count, f"/tmp/go-{secrets.token_hex(4)}"
+        self.log = f"{self.flag[5:]}.log"
         self.cluster = pool.submit(
             f"""
             shell = until [ -e {self.flag} ]; do sleep 0.3; done
-            log = {self.flag[5:]}.log
+            log = {self.log}
             {more}
             queue {count}
             """,
@@ -70,7 +75,8 @@ def group_status(pool, group="default"):
 
 
 def replicas(pool, part):
-    return pool.namespace.get("statefulset", f"{pool.name}-{part}")["spec"]["replicas"]
+    found = pool.namespace.get("statefulset", f"{pool.name}-{part}")
+    return found["spec"]["replicas"] if found else 0
 
 
 def settled(pool):
@@ -87,6 +93,42 @@ def settled(pool):
         return seen and not failing and status
 
     return wait_for(done)
+
+
+def rotated(pool):
+    """Wait for the first rotation. Our short overlap can end before the plugin's cache does."""
+    wait_for(lambda: pool.status()["certificates"]["rotation"] == 1)
+    for mark in Path(os.environ["XDG_CACHE_HOME"]).rglob("read-at"):
+        mark.unlink(missing_ok=True)
+
+
+def shard_ads(pool):
+    with pool.dial("collector") as collector:
+        pages = collector.stream(QueryAds(["Collector"], "ShardIndex >= 0"))
+        return [ad for page in pages for ad in page.ads]
+
+
+def shard_ports(pool):
+    ports = pool.namespace.get("service", f"{pool.name}-collector")["spec"]["ports"]
+    return sorted({each["port"] for each in ports} - {9618})
+
+
+@contextmanager
+def guest(pool, module, *options):
+    """Run a program of ours in a worker's pod, with that worker's credential. Gives its pid."""
+    program = (
+        *("python", "-m", module, "--credentials=/etc/condorpool/credentials"),
+        *("--settings=/etc/condorpool/settings/settings.json", *options),
+    )
+    in_pod = ("exec", f"{pool.name}-worker-default-0", "--", "sh", "-c")
+    command = ("kubectl", "-n", pool.namespace.name, *in_pod, 'echo $$; exec "$@" >&2', "-")
+    with subprocess.Popen([*command, *program], stdout=subprocess.PIPE, text=True) as session:
+        pid = int(session.stdout.readline())
+        try:
+            yield pid
+        finally:
+            pool.namespace.kubectl(*in_pod, f"kill -KILL {pid}", check=False)
+            session.kill()
 
 
 def operator_metrics(operator):

@@ -5,14 +5,16 @@ import os
 import re
 import subprocess
 import textwrap
-import time
+from functools import partial
 from pathlib import Path
 
+import pytest
 import yaml
 
 from condorpool.client.kube.discovery import find
 from condorpool.client.kube.selection import Selection
 from condorpool.spec import API_VERSION, KIND
+from tests import harness
 
 ROOT = Path(__file__).parent.parent
 CHART = ROOT / "charts" / "condorpool"
@@ -20,15 +22,11 @@ RELEASE, OPERATOR_NAMESPACE = "condorpool", "condorpool-system"
 TAG = os.environ.get("E2E_TAG", "")
 DEADLINE = 180
 
-
-def wait_for(condition, timeout=DEADLINE):
-    """Return the first true value of `condition()`. Each try runs a program, so it goes slowly."""
-    deadline = time.monotonic() + timeout
-    pause = 0.2
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"still {value!r} after {timeout} s"
-        time.sleep(pause := min(pause * 1.3, 1.5))
-    return value
+needs_embedded = pytest.mark.skipif(
+    os.environ.get("E2E_DRIVER") != "embedded", reason="it needs the embedded node's own network"
+)
+# Each try runs a program, so it goes slowly.
+wait_for = partial(harness.wait_for, timeout=DEADLINE, longest_pause=1.5)
 
 
 def run(*command, check=True, timeout=DEADLINE + 30, **options):
@@ -134,6 +132,12 @@ class Pool:
         condition = ("--for=condition=Ready", f"--timeout={DEADLINE}s")
         self.namespace.kubectl("wait", f"condorpool/{self.name}", *condition)
         return self
+
+    def observed(self):
+        """Wait until the operator has gone over the latest spec, and return the status."""
+        generation = self.resource()["metadata"]["generation"]
+        wait_for(lambda: self.status().get("observedGeneration", 0) >= generation)
+        return self.status()
 
     def patch(self, check=True, **spec):
         """Merge these fields into the spec; None removes one."""

@@ -1,23 +1,55 @@
 """Changing a live pool: its configuration, users, schedds and pods."""
 
 import base64
+import json
 
 import pytest
 
-from e2e.admin import HeldOpen, lives, operator_metrics, replicas, settled, starts, timed
-from e2e.harness import wait_for, workers
+from e2e.admin import (
+    HeldOpen,
+    group_status,
+    guest,
+    lives,
+    operator_metrics,
+    replicas,
+    settled,
+    starts,
+    timed,
+)
+from e2e.harness import TAG, needs_embedded, run, wait_for, workers
+from e2e.registry import private_registry
+
+SHAPED = {"podTemplate": {"metadata": {"annotations": {"example.org/shaped": "yes"}}}}
 
 
 @pytest.fixture(scope="module")
 def pool(shared_namespace):
-    users = [{"name": "alice"}, {"name": "Bob_B"}]
-    return shared_namespace.pool(workers={"default": workers(2)}, users=users).ready()
+    usual = shared_namespace.list("storageclasses")[0]
+    shared_namespace.apply(usual | {"metadata": {"name": "fast"}})
+    return shared_namespace.pool(
+        collector={"shards": 1, **SHAPED},
+        negotiator=SHAPED,
+        schedd={"storageClassName": "fast", **SHAPED},
+        workers={"default": workers(2, **SHAPED)},
+        users=[{"name": "alice"}, {"name": "Bob_B"}],
+        imagePullSecrets=[{"name": "registry"}],
+    ).ready()
 
 
 def udp_sockets(pool):
     tables = ("cat", "/proc/net/udp", "/proc/net/udp6")
     text = pool.namespace.kubectl("exec", "test-collector-0", "--", *tables, check=False).stdout
     return [line for line in text.splitlines() if "local_address" not in line]
+
+
+def test_templates_pull_secrets_and_storage_classes_reach_every_role(pool):
+    settled(pool)
+    pods = pool.pods().values()
+    assert [pod["metadata"]["annotations"]["example.org/shaped"] for pod in pods] == ["yes"] * 5
+    assert [pod["spec"]["imagePullSecrets"] for pod in pods] == [[{"name": "registry"}]] * 5
+    claims = pool.namespace.list("pvc")
+    fast = [one["metadata"]["name"] for one in claims if one["spec"]["storageClassName"] == "fast"]
+    assert fast == ["state-test-schedd-0"]
 
 
 def test_config_goes_live_everywhere_with_no_restart(pool):
@@ -27,7 +59,7 @@ def test_config_goes_live_everywhere_with_no_restart(pool):
     with timed("a change of config reached every daemon"):
         pool.patch(
             configText="Site = \"a 'b' $(Floor): {{ c }}\"\nFloor = 2",
-            config={"STARTD_ATTRS": "Site", "WANT_UDP_COMMAND_SOCKET": False},
+            config={"STARTD_ATTRS": "Site", "WANT_UDP_COMMAND_SOCKET": False, "LOG_JSON": True},
             workers={"default": {"config": {"START": "TARGET.Turnaway =!= true"}}},
         )
         status = settled(pool)
@@ -35,6 +67,9 @@ def test_config_goes_live_everywhere_with_no_restart(pool):
     lines = pool.condor("status", "-af", "Site", "Start").stdout.splitlines()
     assert lines == ["a 'b' 2: {{ c }} true"] * 2
     wait_for(lambda: not udp_sockets(pool))
+    wait_for(lambda: all('{"time"' in log for log in pool.namespace.logs("--tail=1").values()))
+    for log in pool.namespace.logs("--tail=1").values():
+        assert json.loads(log).keys() == {"time", "level", "daemon", "message"}
     assert lives(pool) == before
 
 
@@ -47,17 +82,24 @@ def test_what_only_the_operator_can_refuse_changes_nothing(pool):
     assert "spec.workers.default" in message
     assert "nodeSelecter" in message
     assert (pool.status()["config"]["generation"], lives(pool)) == (generation, before)
-    assert pool.condition("Ready")["status"] == "True"
+    pool.ready()
 
-    pool.patch(config={"CLAIM_WORKLIF": 5}, workers={"default": {"podTemplate": None}})
+    pool.patch(config={"CLAIM_WORKLIF": 5}, workers={"default": {"podTemplate": {"spec": None}}})
     (warning,) = settled(pool)["config"]["warnings"]
     assert "did you mean CLAIM_WORKLIFE" in warning
     wait_for(lambda: f"SuspectKnob: {warning}" in pool.namespace.events())
 
 
 def test_a_user_keeps_to_their_own_jobs_until_removed(pool):
-    job = HeldOpen(pool, user="alice")
+    job = HeldOpen(pool, more="environment = TOKEN=hers\noutput = out", user="alice")
     job.machines()
+    for user, is_hers in (("alice", True), ("Bob_B", False)):
+        ad = pool.condor("--credential", user, "q", "-allusers", job.cluster, "-l").stdout
+        assert "JobStatus = 2" in ad
+        assert ("TOKEN=hers" in ad) == is_hers
+    tail = ("tail", f"{job.cluster}.0")
+    wait_for(lambda: pool.condor("--credential", "alice", *tail, check=False).returncode == 0)
+    assert pool.condor("--credential", "Bob_B", *tail, check=False).returncode
     assert pool.condor("--credential", "Bob_B", "rm", job.cluster, check=False).returncode
     assert job.finish() == [1]
 
@@ -94,7 +136,40 @@ def test_a_second_schedd_goes_only_when_it_is_empty(pool):
     settled(pool)
     assert replicas(pool, "schedd") == 2
     pool.condor("rm", "-name", "schedd-1", cluster)
-    wait_for(lambda: replicas(pool, "schedd") == 1)
+    wait_for(lambda: list(pool.pods("schedd")) == ["test-schedd-0"])
+
+
+@needs_embedded
+def test_a_groups_own_image_comes_from_a_private_registry(pool):
+    with private_registry(f"localhost/condorpool-example-worker:{TAG}", "lab", "sesame") as host:
+        pool.patch(workers={"own": workers(image=f"{host}/worker:1", drainTimeout=0)})
+        wait_for(lambda: "ImagePull" in group_status(pool, "own").get("problem", ""))
+        login = (f"--docker-server={host}", "--docker-username=lab", "--docker-password=sesame")
+        pool.namespace.kubectl("create", "secret", "docker-registry", "registry", *login)
+        pool.namespace.kubectl("delete", "pod", "test-worker-own-0")  # to skip the back-off
+        job = 'shell = greet\nrequirements = WorkerGroup == "own"\nqueue'
+        assert starts(pool, pool.submit(job), 1) == [1]
+    pool.patch(workers={"own": None})
+    wait_for(lambda: len(pool.pods("worker")) == 2)
+
+
+@needs_embedded
+def test_lost_udp_updates_get_advice(pool):
+    pool.patch(config={"UPDATE_COLLECTOR_WITH_TCP": False, "WANT_UDP_COMMAND_SOCKET": True})
+    settled(pool)
+    collector = pool.namespace.get("service", "test-collector")["spec"]["clusterIP"]
+    rule = f"type filter hook prerouting priority -150; ip daddr {collector} udp dport 10000 drop"
+    run("nft", "-f", "-", input=f"table ip lossy {{\n chain lose {{ {rule}; }}\n}}")
+    try:
+        with guest(pool, "condorpool.loadgen", "--workers=5", "--update-rate=10"):
+            (advice,) = wait_for(lambda: pool.status()["tuning"]["advice"])
+    finally:
+        run("nft", "delete", "table", "ip", "lossy")
+    assert advice["evidence"].endswith("% of UDP updates lost")
+    event = f"Advice: {advice['evidence']}; set UPDATE_COLLECTOR_WITH_TCP to true"
+    wait_for(lambda: event in pool.namespace.events())
+    pool.patch(config={"UPDATE_COLLECTOR_WITH_TCP": True})
+    wait_for(lambda: len(pool.machines()) == 2)
 
 
 def test_volumes_grow_and_are_shared_and_templates_reach_their_pods(pool):
@@ -131,8 +206,7 @@ def test_a_paused_pool_is_left_alone_and_then_even_additions_are_undone(pool):
     kubectl("delete", "secret/test-ca", "networkpolicy/test-workers")
     kubectl("set", "env", "statefulset/test-worker-default", "STRAY=1")
     pool.patch(tuning=False)  # which is how kubectl sends a bare `Off`
-    generation = pool.resource()["metadata"]["generation"]
-    wait_for(lambda: pool.status()["observedGeneration"] == generation)
+    pool.observed()
     assert pool.namespace.get("networkpolicy", "test-workers") is None
 
     pool.patch(paused=False)
@@ -151,12 +225,19 @@ def test_a_settled_pool_causes_no_writes_and_shows_in_the_metrics(pool, operator
             "condorpool_operator_reconcile_seconds_count"
         ]
 
-    settled(pool)
-    writes, passes = writes_and_passes()
-    wait_for(lambda: writes_and_passes()[1] >= passes + 10)
-    assert writes_and_passes()[0] == writes
+    def quiet_for_ten_passes():
+        settled(pool)
+        writes, passes = writes_and_passes()
+        wait_for(lambda: writes_and_passes()[1] >= passes + 10)
+        return writes_and_passes()[0] == writes
 
-    samples, labels = operator_metrics(operator), f'namespace="{pool.namespace.name}",pool="test"'
-    assert samples[f"condorpool_ready{{{labels}}}"] == 1
-    assert samples[f'condorpool_cpus{{group="default",{labels},state="free"}}'] == 8
+    wait_for(quiet_for_ten_passes)  # the counts also have the last of other pools' deletion
+    labels = f'namespace="{pool.namespace.name}",pool="test"'
+    wanted = {
+        f"condorpool_ready{{{labels}}}": 1,
+        f'condorpool_cpus{{group="default",{labels},state="free"}}': 8,
+    }
+    samples = wait_for(
+        lambda: wanted.items() <= (now := operator_metrics(operator)).items() and now
+    )
     assert samples[f'condorpool_shard_connections{{{labels},shard="0"}}'] >= 2

@@ -1,18 +1,22 @@
-"""The operator under load: everything at once, an overloaded shard, and many pools."""
+"""The operator under load: all housekeeping at once, and an overloaded shard."""
 
-import secrets
-import subprocess
 import threading
 import time
+import warnings
 from contextlib import contextmanager
 
-import pytest
-
-from condorpool.daemon.duty import WINDOW
-from condorpool.spec import API_VERSION, KIND
 from condorpool.wire.messages.collector import QueryAds
-from e2e.admin import HeldOpen, lives, replicas, settled, starts, timed
-from e2e.harness import TAG, Namespace, Pool, wait_for, workers
+from e2e.admin import HeldOpen, guest, lives, rotated, settled, shard_ads, shard_ports, starts
+from e2e.harness import TAG, wait_for, workers
+
+SIMULATED = 120
+LOWER_LIMIT = """if True:
+    from resource import RLIMIT_NOFILE, prlimit
+    pid = int(open("/var/lib/condorpool/shard-0.pid").read())
+    soft, hard = prlimit(pid, RLIMIT_NOFILE)
+    if soft >= 1024:  # else it is ours already, or the operator's answer to it
+        prlimit(pid, RLIMIT_NOFILE, (64, hard))
+"""
 
 
 @contextmanager
@@ -36,30 +40,8 @@ def watching_machines(pool):
         watcher.join()
 
 
-def shard_ports(pool):
-    ports = pool.namespace.get("service", "test-collector")["spec"]["ports"]
-    return sorted({each["port"] for each in ports} - {9618})
-
-
-def steady_duties(pool, count, workers):
-    """Each shard's duty cycle, over a whole window in which they have held these workers."""
-    with pool.dial("collector") as collector:
-
-        def shards():
-            pages = collector.stream(QueryAds(["Collector"], "ShardIndex >= 0"))
-            return [ad for page in pages for ad in page.ads]
-
-        def all_placed():
-            held = [ad["Workers"] for ad in shards()]
-            return len(held) == count and all(held) and sum(held) == workers
-
-        wait_for(all_placed)
-        time.sleep(WINDOW + 2)  # the length of the measurement
-        return [ad["RecentDaemonCoreDutyCycle"] for ad in shards()]
-
-
 def test_jobs_flow_through_all_housekeeping_and_none_restarts(namespace, operator):
-    pool = namespace.pool(workers={"default": workers(3, cpu=2)}, certificates={"overlap": 1})
+    pool = namespace.pool(workers={"default": workers(3, cpu=2)})
     settled(pool)
     flow = pool.submit("shell = sleep 1\nlog = flow.log\nmax_idle = 10\nqueue 5000")
 
@@ -70,14 +52,16 @@ def test_jobs_flow_through_all_housekeeping_and_none_restarts(namespace, operato
             wait_for(lambda n=shards: shard_ports(pool) == list(range(10000, 10000 + n)))
             settled(pool)
     assert answers == {frozenset(machines)}
+    assert not [event for event in namespace.events() if event.startswith("ShardNotReady")]
 
     authority = namespace.get("secret", "test-admin")["data"]["ca.crt"]
     image = f"localhost/condorpool-example-worker:{TAG}"
     pool.patch(certificates={"rotation": 1}, workers={"default": {"replicas": 2, "image": image}})
-    wait_for(lambda: pool.status()["certificates"]["phase"] != "Settled")
+    wait_for(lambda: pool.status()["certificates"]["phase"] == "Introducing")
     selector = "app.kubernetes.io/name=condorpool-operator"
     operator.kubectl("delete", "pod", "-l", selector, "--grace-period=1")
-    wait_for(lambda: pool.status()["certificates"]["rotation"] == 1)
+    pool.patch(certificates={"overlap": 1})
+    rotated(pool)
     assert settled(pool)["workers"]["default"]["replicas"] == 2
     assert namespace.get("secret", "test-admin")["data"]["ca.crt"] != authority
     assert {pod["spec"]["containers"][0]["image"] for pod in pool.pods("worker").values()} == {
@@ -87,64 +71,78 @@ def test_jobs_flow_through_all_housekeeping_and_none_restarts(namespace, operato
 
     assert starts(pool, pool.submit("shell = greet\npriority = 1\nqueue"), 1) == [1]
     assert pool.table("q", flow, "-constraint", "NumJobStarts > 1", "-af", "ProcId") == []
+    wait_for(lambda: len(pool.table("history", flow, "-af", "ProcId")) > 20)
     ended = pool.table("history", flow, "-af", "ExitCode", "NumJobStarts")
-    assert len(ended) > 20
     assert {tuple(row) for row in ended} == {("0", "1")}
     assert "evicted" not in (pool.work / "flow.log").read_text()
 
 
-def test_the_operator_adds_shards_when_one_is_overloaded(namespace):
-    collector = {"shards": "auto", "resources": {"requests": {"cpu": "200m"}, "limits": {"cpu": 3}}}
-    pool = namespace.pool(collector=collector)
-    assert settled(pool)["shards"] == 1
+def tuning(pool, kind):
+    """The first `decisions` or `advice` about each setting."""
+    return {each["setting"]: each for each in reversed(pool.status()["tuning"][kind])}
+
+
+def hottest(pool):
+    return max(ad["RecentDaemonCoreDutyCycle"] for ad in shard_ads(pool))
+
+
+def await_overload(pool, kind, setting):
+    """What the tuner says about this setting.
+
+    On a machine so busy that a flooded shard gets too little of a CPU, do as the manual says.
+    """
+    starved_after = time.monotonic() + 50
+    wait_for(lambda: setting in tuning(pool, kind) or time.monotonic() > starved_after)
+    if setting not in tuning(pool, kind):
+        duty = hottest(pool)
+        warnings.warn(f"a flooded shard gets only {duty:.0%} of a CPU here", stacklevel=2)
+        pool.patch(collector={"maxDutyCycle": max(1, int(50 * duty))})
+    return wait_for(lambda: tuning(pool, kind).get(setting))
+
+
+def test_the_operator_relieves_an_overloaded_shard_as_far_as_it_is_allowed(namespace):
+    # The requests decide who gets the CPU of a small node: first the shards, then their load.
+    collector = {"shards": 1, "resources": {"requests": {"cpu": "500m"}, "limits": {"cpu": 3}}}
+    groups = {"default": workers(), "spare": workers(autoscale={"max": 0})}
+    groups["default"]["resources"]["requests"] = {"cpu": "150m", "memory": "64Mi"}
+    pool = namespace.pool(collector=collector, workers=groups, tuning="Advise")
+    untuned = settled(pool)["tuning"]
     job, before = HeldOpen(pool), lives(pool)
     job.machines()
-    generator = (
-        *("kubectl", "-n", namespace.name, "exec", "test-worker-default-0", "--"),
-        *("python", "-m", "condorpool.loadgen", "--credentials=/etc/condorpool/credentials"),
-        *("--settings=/etc/condorpool/settings/settings.json", "--workers=90", "--update-rate=15"),
-    )
-    with subprocess.Popen(generator, stderr=subprocess.DEVNULL) as load:
-        try:
-            # Simulating an update costs more than taking it, so on two cores no load fills a
-            # shard. The limit is put below the load instead.
-            (alone,) = steady_duties(pool, 1, workers=91)
-            pool.patch(collector={"maxDutyCycle": max(1, int(25 * alone))})
-            decision, *_ = wait_for(lambda: pool.status()["tuning"]["decisions"])
-            assert decision["setting"] == "spec.collector.shards"
-            assert "the busiest of 1 shards had a duty cycle of" in decision["evidence"]
-            count = int(decision["value"])
-            wait_for(lambda: len(shard_ports(pool)) == count > 1)
-            shared = steady_duties(pool, count, workers=91)
-            print(f"\nthe duty cycle fell from {alone} to {shared}")
-            assert max(shared) < 0.8 * alone
-        finally:
-            load.terminate()
-    assert any(event.startswith(f"Tuned: {decision['evidence']}") for event in namespace.events())
+    with guest(pool, "condorpool.loadgen", "--flood", "--static", f"--workers={SIMULATED}"):
+        advice = await_overload(pool, "advice", "spec.collector.shards")
+        assert "the busiest of 1 shards had a duty cycle of" in advice["evidence"]
+        assert {"UPDATE_INTERVAL", "autoscale.maxStarting"} < tuning(pool, "advice").keys()
+        pool.patch(tuning="Off")
+        assert pool.observed()["tuning"] == untuned
+
+        # While the count of shards is the admin's, it can only slow the workers down.
+        pool.patch(tuning="Auto")
+        assert await_overload(pool, "decisions", "UPDATE_INTERVAL")["value"] == "20"
+        assert tuning(pool, "decisions")["autoscale.maxStarting"]["value"] == "128"
+        assert list(tuning(pool, "advice")) == ["spec.collector.shards"]
+        assert pool.status()["shards"] == 1
+        pool.patch(collector={"shards": "auto"})
+        wait_for(lambda: int(pool.condor("config_val", "UPDATE_INTERVAL").stdout) >= 20)
+
+        decision = await_overload(pool, "decisions", "spec.collector.shards")
+        alone = int(decision["evidence"].split()[-1].rstrip("%")) / 100
+        wait_for(lambda: len(shard_ports(pool)) >= int(decision["value"]) > 1)
+        wait_for(lambda: sum(ad["UpdatesTotal"] > 1000 for ad in shard_ads(pool)) > 1)
+        shared = wait_for(lambda: (duty := hottest(pool)) < 0.7 * alone and duty)
+        print(f"\nthe duty cycle fell from {alone} to {shared}")
+        wait_for(lambda: sum(ad["Workers"] for ad in shard_ads(pool)) == SIMULATED + 1)
+
+        # Half of the usual limit is 8,192 connections, so the limit is brought to the load.
+        def raises_a_low_limit():
+            namespace.kubectl("exec", "test-collector-0", "--", "python", "-c", LOWER_LIMIT)
+            return tuning(pool, "decisions").get("COLLECTOR_MAX_FILE_DESCRIPTORS")
+
+        raised = wait_for(raises_a_low_limit)
+        assert raised["evidence"].endswith("connections of 64 allowed")
+        limits = {int(raised["value"])}
+        wait_for(lambda: limits == {ad["FileDescriptorLimit"] for ad in shard_ads(pool)})
+    for event in (f"Advice: {advice['evidence']}; set", f"Tuned: {decision['evidence']}; the"):
+        assert any(each.startswith(event) for each in namespace.events())
     assert job.finish() == [1]
     assert lives(pool) == before
-
-
-@pytest.fixture
-def unwatched_namespace():
-    """The usual one reads each pod's log at the end, which takes minutes for hundreds."""
-    namespace = Namespace(f"e2e-{secrets.token_hex(3)}").create()
-    yield namespace
-    namespace.delete()
-
-
-def test_one_change_among_fifty_pools_is_acted_on(unwatched_namespace):
-    namespace = unwatched_namespace
-    nowhere = {"podTemplate": {"spec": {"nodeSelector": {"no-such": "node"}}}}
-    stored = nowhere | {"storageClassName": "missing"}
-    spec = dict.fromkeys(("collector", "negotiator", "schedd"), stored)
-    spec["workers"] = {"default": workers(**nowhere)}
-    header = {"apiVersion": API_VERSION, "kind": KIND, "spec": spec}
-    namespace.apply(*(header | {"metadata": {"name": f"pool-{number}"}} for number in range(50)))
-    wait_for(lambda: namespace.kubectl("get", "pods", "-o", "name").stdout.count("\n") == 200)
-    pool = Pool(namespace, "pool-49")
-    wait_for(lambda: "Unschedulable" in pool.condition("Ready").get("message", ""))
-    for wanted in (3, 0):
-        with timed("one change among 50 pools was acted on"):
-            pool.patch(workers={"default": {"replicas": wanted}})
-            wait_for(lambda n=wanted: replicas(pool, "worker-default") == n)

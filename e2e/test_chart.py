@@ -128,9 +128,9 @@ def test_a_pool_outlives_an_uninstall_and_a_namespaces_own_operator_adopts_it(
     run("helm", "uninstall", RELEASE, "--namespace", OPERATOR_NAMESPACE, "--wait")
     pool.submit(JOB)
     pool.wait("log")
-    assert "no operator watches" in pool.condor("doctor", check=False).stdout
+    wait_for(lambda: "no operator watches" in pool.condor("doctor", check=False).stdout)
 
-    scoped = ("--set", f"watchNamespaces={{{namespace.name}}},crds.install=false")
+    scoped = ("--set", f"watchNamespaces={{{namespace.name}}},crds.install=false,logFormat=json")
     install_chart(*scoped, namespace=namespace.name)
     try:
         manifest = run("helm", "get", "manifest", RELEASE, "--namespace", namespace.name).stdout
@@ -139,6 +139,8 @@ def test_a_pool_outlives_an_uninstall_and_a_namespaces_own_operator_adopts_it(
         pool.patch(workers={"default": workers(replicas=2)})
         wait_for(lambda: len(pool.machines()) == 2)
         assert before < {pod["metadata"]["uid"] for pod in pool.pods().values()}
-        assert pool.condition("Reconciled")["status"] == "True"
+        wait_for(lambda: pool.condition("Reconciled")["status"] == "True")
+        log = namespace.kubectl("logs", f"deployment/{RELEASE}-operator").stdout
+        assert {json.loads(line)["daemon"] for line in log.splitlines()} == {"operator"}
     finally:
         run("helm", "uninstall", RELEASE, "--namespace", namespace.name, "--wait")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from e2e.harness import wait_for, workers
+from e2e.harness import DEADLINE, wait_for, workers
 
 pytestmark = pytest.mark.together
 
@@ -24,7 +24,7 @@ def complaint(pool, about):
 
 
 def test_a_sound_pool_passes_down_to_the_probe_job(pool):
-    lines = pool.condor("doctor").stdout.splitlines()
+    lines = pool.condor("doctor", "-wait", DEADLINE).stdout.splitlines()
     assert {line.split()[0] for line in lines} == {"ok"}
     assert "probe job" in lines[-1]
     wait_for(lambda: pool.table("history", "-af", "ExitCode") == [["0"]])
@@ -60,9 +60,7 @@ def test_workers_that_take_no_job(pool):
 
 def test_a_blocked_shard_port(pool):
     pool.patch(paused=True)
-    wait_for(
-        lambda: pool.status()["observedGeneration"] == pool.resource()["metadata"]["generation"]
-    )
+    pool.observed()
     ports = [
         port["port"] for port in pool.namespace.get("service", "test-collector")["spec"]["ports"]
     ]

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from e2e.admin import group_status, starts
 from e2e.harness import wait_for, workers
 
 pytestmark = pytest.mark.together
@@ -134,3 +135,13 @@ def test_the_slot_and_the_pool_state_the_isolation(pool):
     [achieved] = {" ".join(row) for row in pool.table("status", "-af", "JobIsolation")}
     assert achieved not in ("undefined", "none")
     wait_for(lambda: pool.status().get("isolation") == achieved)
+
+
+def test_a_worker_that_cannot_isolate_jobs_runs_none(pool):
+    pool.patch(workers={"open": workers(config={"ISOLATE_JOBS": False})})
+    wait_for(lambda: "isolation is 'none'" in group_status(pool, "open").get("problem", ""))
+    cluster = pool.submit('shell = true\nrequirements = WorkerGroup == "open"\nqueue')
+    wait_for(lambda: "REQUIRE_JOB_ISOLATION" in pool.condor("why", cluster).stdout)
+    assert pool.table("q", cluster, "-af", "JobStatus", "NumJobStarts") == [["1", "0"]]
+    pool.patch(isolation="BestEffort")
+    assert starts(pool, cluster, 1) == [1]

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -39,6 +40,8 @@ def grant(pool, person, *secrets):
     role["rules"][-1]["resourceNames"] = list(secrets)
     binding["subjects"][0]["name"] = person
     pool.namespace.apply(role, binding)
+    question = ("auth", "can-i", f"--as={person}", "get", f"secret/{secrets[0]}")
+    wait_for(lambda: pool.namespace.kubectl(*question, check=False).returncode == 0)
 
 
 def test_the_current_context_is_enough_and_a_switch_is_seen_at_once(pool, tmp_path):
@@ -78,14 +81,16 @@ def test_one_who_may_be_several_users_is_asked_which(pool):
 
 
 def test_a_forward_is_reused_and_replaced_when_it_dies_or_hangs(pool):
-    pool.machines()
-    kept = forwards(pool)
-    pool.machines()
-    assert kept
-    assert forwards(pool) <= kept
+    def is_reused():
+        kept = forwards(pool)
+        pool.machines()
+        return kept and forwards(pool) <= kept
+
+    wait_for(is_reused)  # an earlier test's courier may still start one of its own
     for number in (signal.SIGKILL, signal.SIGSTOP):
         for pid in forwards(pool):
-            os.kill(pid, number)
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
         assert pool.machines() == {"test-worker-default-0"}
 
 

@@ -29,7 +29,9 @@ OF_DEMO = "condorpool.dev/pool=demo"
 @pytest.fixture(scope="module")
 def pool(shared_namespace):
     shared_namespace.kubectl("apply", "-f", ROOT / "examples" / "pool.yaml")
-    return Pool(shared_namespace, "demo").ready()
+    pool = Pool(shared_namespace, "demo").ready()
+    await_workers(pool, 2)
+    return pool
 
 
 @pytest.fixture(scope="module")
@@ -53,13 +55,17 @@ def await_reconcile(pool):
     """Make the operator go over the whole pool once more."""
     generation = pool.resource()["metadata"]["generation"]
     pool.patch(config={"TOUCHED": generation})
-    wait_for(lambda: pool.status()["observedGeneration"] > generation)
+    pool.observed()
 
 
 def test_a_ready_pool_lists_a_worker_and_shows_in_kubectl_get(pool):
     assert pool.machines()
-    header, row = pool.namespace.kubectl("get", "condorpools").stdout.splitlines()
-    assert dict(zip(header.split(), row.split(), strict=True))["READY"] == "True"
+
+    def first_columns():
+        table = pool.namespace.kubectl("get", "condorpool", "demo").stdout
+        return [line.split()[:3] for line in table.splitlines()]
+
+    wait_for(lambda: first_columns() == [["NAME", "READY", "WORKERS"], ["demo", "True", "2"]])
 
 
 def test_the_word_counts_run_in_worker_pods_and_come_back(pool):
@@ -72,7 +78,8 @@ def test_the_word_counts_run_in_worker_pods_and_come_back(pool):
         assert output.startswith(f"{text.name}: {len(text.read_text().split())} words")
         assert output.split()[-1] in worker_names(2)
     wait_for(lambda: not pool.table("q", "-af", "ProcId"))
-    assert pool.table("history", "-af", "ExitCode") == [["0"]] * len(texts) == [["0"]] * 4
+    assert len(texts) == 4
+    wait_for(lambda: pool.table("history", "-af", "ExitCode") == [["0"]] * 4)
 
 
 def test_the_operator_owns_its_children_and_their_pods_have_probes(pool):
@@ -212,7 +219,7 @@ def test_a_bad_knob_is_named_and_changes_nothing(pool):
     assert "START" in pool.condition("Valid")["message"]
     wait_for(lambda: any("START" in event for event in pool.namespace.events()))
     assert state() == before
-    assert pool.machines() == worker_names(1)
+    await_workers(pool, 1)
 
     pool.patch(config={"START": None}, workers={"default": {"replicas": 1}})
     wait_for(lambda: pool.condition("Valid")["status"] == "True")
@@ -280,7 +287,7 @@ def test_a_workers_certificate_cannot_submit(pool, tmp_path):
         pytest.raises(WireError, match="worker"),
     ):
         worker.call(Submit([NewCluster(cluster, [{}], {"Cmd": "/bin/true"})]))
-    assert not pool.table("q", "-allusers", "-af", "ClusterId")
+    assert [str(cluster)] not in pool.table("q", "-allusers", "-af", "ClusterId")
 
 
 def test_deleting_a_busy_pool_removes_all_but_the_volumes(pool, other):

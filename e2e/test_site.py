@@ -1,22 +1,21 @@
 """A worker outside the cluster, behind a real NAT that forgets idle connections."""
 
-import os
+import base64
+import json
 import subprocess
 import time
 
 import pytest
 
-from e2e.harness import ROOT, run, wait_for
+from condorpool.wire.identity import credential_digest
+from e2e.admin import rotated
+from e2e.harness import ROOT, needs_embedded, run, wait_for
 
-pytestmark = [
-    pytest.mark.together,
-    pytest.mark.skipif(
-        os.environ.get("E2E_DRIVER") != "embedded", reason="the NAT is built on the embedded node"
-    ),
-]
+pytestmark = [pytest.mark.together, needs_embedded]
 
 NODE = "10.244.0.1"
 NAT_FORGETS_AFTER = 30
+BALANCERS = {"test-collector-outside": "10.252.0.1", "test-schedd-0-outside": "10.252.0.2"}
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +75,50 @@ def test_it_gets_config_pushes(pool, site_worker):
     wait_for(lambda: {row[0] for row in pool.table("status", "-af", "Room")} == {"7"})
 
 
+def issued(pool):
+    """The site's certificate and CA, as the operator last wrote them."""
+    files = pool.namespace.get("secret", "test-site-lab")["data"]
+    return [base64.b64decode(files[name]).decode() for name in ("tls.crt", "ca.crt")]
+
+
+def has_taken_its_credential(pool):
+    return pool.table("status", "-af", "CredentialDigest") == [[credential_digest(*issued(pool))]]
+
+
+def test_its_certificate_is_renewed_by_age_and_under_a_new_ca(pool, site_worker):
+    certificate, authority = issued(pool)
+    pool.patch(certificates={"lifetime": "4m"})  # it is about a third of that old by now
+    wait_for(lambda: issued(pool)[0] != certificate)
+    assert issued(pool)[1] == authority
+    pool.patch(certificates={"lifetime": "1d"})
+    wait_for(lambda: has_taken_its_credential(pool))
+
+    pool.patch(certificates={"rotation": 1, "overlap": 1})
+    rotated(pool)
+    assert authority not in issued(pool)[1]
+    wait_for(lambda: has_taken_its_credential(pool))
+
+
+def test_it_follows_the_pool_to_load_balancers(pool, site_worker):
+    """The test gives out the addresses, as a cloud's controller would. kube-proxy serves them."""
+    pool.patch(expose={"type": "LoadBalancer", "host": None, "sourceRanges": ["10.250.0.0/30"]})
+    pool.observed()
+    for name, address in BALANCERS.items():
+        status = json.dumps({"status": {"loadBalancer": {"ingress": [{"ip": address}]}}})
+        pool.namespace.kubectl("patch", "service", name, "--subresource=status", "--patch", status)
+    wait_for(lambda: pool.status().get("address", "").startswith("10.252.0.1:9618"))
+
+    def peers():
+        return run("ip", "netns", "exec", "site", "ss", "-tn", "state", "established").stdout
+
+    wait_for(lambda: "10.252.0.1:10000" in peers())
+    pool.namespace.kubectl("delete", "pod", "test-schedd-0")  # which ends the link that it has
+    wait_for(lambda: pool.condor("q", check=False).returncode == 0)
+    assert "10.251.0.2" in run_job(pool, "balanced")
+
+
 def test_removing_the_site_revokes_it(pool, site_worker):
+    wait_for(pool.machines)
     pool.patch(sites=[])
     wait_for(lambda: not pool.machines())
     assert "has no site 'lab'" in pool.condor("join-file", "lab", check=False).stderr

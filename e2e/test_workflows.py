@@ -1,14 +1,16 @@
 """The examples and the tools for watching, through `kubectl condor`."""
 
+import json
 import re
 import shlex
 import shutil
 import subprocess
 from contextlib import contextmanager
-from urllib.request import urlopen
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
+from e2e.admin import HeldOpen
 from e2e.harness import DEADLINE, ROOT, Pool, run, wait_for
 
 pytestmark = pytest.mark.together
@@ -18,7 +20,7 @@ EXAMPLES = ROOT / "examples"
 
 @pytest.fixture(scope="module")
 def pool(shared_namespace):
-    return shared_namespace.pool("demo").ready()
+    return shared_namespace.pool("demo", config={"CLAIM_WORKLIFE": 77}).ready()
 
 
 @contextmanager
@@ -73,6 +75,20 @@ def test_the_executor_script(pool):
     assert done.stdout == "pi is about 3.14\n"
 
 
+def test_env_makes_htcondors_names_reach_the_pool(pool):
+    script = 'eval "$("$@")"; condor_config_val -startd CLAIM_WORKLIFE'
+    command = ["sh", "-c", script, "sh", *pool.command("env")]
+    assert subprocess.check_output(command, text=True, timeout=DEADLINE) == "77\n"
+
+
+def test_watch_q_follows_jobs_to_their_end(pool):
+    job = HeldOpen(pool)
+    with started(pool, "watch_q", job.cluster) as watch:
+        assert "0 of 1 done" in watch.stdout.readline()
+        job.release()
+        assert watch.communicate(timeout=DEADLINE)[0].endswith("1 of 1 done\n")
+
+
 def test_tail_follows_what_ssh_to_job_causes(pool):
     pool.write(
         "job.sh", "#!/bin/sh\necho one; until [ -s said ]; do sleep 0.2; done; cat said", 0o755
@@ -105,11 +121,15 @@ def test_the_dashboard_lists_jobs_and_says_why(pool):
         url = dashboard.stdout.readline().strip()
 
         def fetch(path):
-            with urlopen(url + path, timeout=DEADLINE) as answer:
+            with build_opener(ProxyHandler({})).open(url + path, timeout=DEADLINE) as answer:
                 return answer.read().decode()
 
         assert "<title>" in fetch("")
         wait_for(lambda: "needle" in fetch("overview"))
+        wait_for(lambda: json.loads(fetch("overview"))["now"]["tuning"])
+        now = json.loads(fetch("overview"))["now"]
+        assert now["groups"]["default"]["workers"] == 1 and "shard-0" in now["duty"]
+        wait_for(lambda: json.loads(fetch("overview"))["now"]["problems"] == [])
         assert "needle" in fetch("jobs?query=needle")
         assert f"condor_release {cluster}.0" in fetch(f"why?job={cluster}.0")
     pool.condor("rm", cluster)
@@ -122,5 +142,6 @@ def test_the_autoscaled_example_grows_from_zero_and_returns(namespace):
     pool.submit("shell = uname -n\nrequest_cpus = 4\noutput = out\nlog = log\nqueue")
     pool.wait("log")
     assert (pool.work / "out").read_text() == "elastic-worker-large-0\n"
-    assert set(pool.pods("worker")) == {"elastic-worker-large-0"}
+    assert not [event for event in namespace.events() if "scaled the group small" in event]
+    pool.patch(workers={"large": {"autoscale": {"calmPeriod": "1s"}}})
     wait_for(lambda: not pool.pods("worker"))

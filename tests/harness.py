@@ -26,13 +26,13 @@ from condorpool.wire.settings import CLUSTER
 DEADLINE = 60
 
 
-def wait_for(condition, timeout=DEADLINE):
+def wait_for(condition, timeout=DEADLINE, longest_pause=0.2):
     """Return the first true value of `condition()`."""
     deadline = time.monotonic() + timeout
-    pause = 0.01
+    pause = longest_pause / 20
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still {value!r} after {timeout} s"
-        time.sleep(pause := min(pause * 1.5, 0.2))
+        time.sleep(pause := min(pause * 1.5, longest_pause))
     return value
 
 
