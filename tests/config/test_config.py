@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from condorpool.classad import ClassAd
+from condorpool.classad import ClassAd, Expr
 from condorpool.config import Config, ConfigError, Layer, check, needs_restart, reference
 from condorpool.config.knobs import KNOBS
 from condorpool.config.metaknobs import TEMPLATES
@@ -61,6 +61,7 @@ def test_a_knobs_value_is_never_read_as_lines():
         ("A = $INT(A)", True, "loop"),
         ("include : other.conf", True, "'include' is not allowed"),
         ("include command : true", True, "'include' is not allowed"),
+        ("include ifexist : local.conf", False, "local.conf is left out"),
         ("START true", True, "expected NAME = value"),
         ("use POLICY : Desktop", True, "'use POLICY : Desktop' is not supported"),
         ("use feature : PartitionableSlot(1, 50%)", True, "not supported"),
@@ -87,6 +88,21 @@ def test_only_the_first_faults_are_sought():
 def test_a_template_sets_knobs():
     read = config("use FEATURE : GPUs, StaticSlots", NUM_CPUS="3")
     assert (read.integer("NUM_SLOTS"), read.origin("NUM_SLOTS")) == (3, "pool, line 1")
+
+
+@pytest.mark.parametrize(
+    ("line", "seconds"),
+    [
+        ("Limit_Job_Runtimes", 86400),
+        ("Always_Run_Jobs, LIMIT_JOB_RUNTIMES( 2 * $(HOUR) )", 7200),
+        ("Preempt_If_Runtime_Exceeds(600)", 600),
+        ("Preempt_If(TooLong)\nTooLong = $(ActivationTimer) > 300", 300),
+    ],
+)
+def test_a_template_takes_an_argument(line, seconds):
+    preempt = config(f"use POLICY : {line}").expr("PREEMPT")
+    slots = [ClassAd({"JobStart": Expr(f"time() - {seconds + extra}")}) for extra in (-99, 99)]
+    assert [preempt.holds(slot) for slot in slots] == [False, True]
 
 
 def test_what_is_no_problem():

@@ -33,8 +33,11 @@ def _sections() -> Iterator[str]:
         "Templates for `use`",
         ("Template", "Effect"),
         (
-            (_code(name), f"None: {why}" if why else _assignments(knobs))
-            for name, (knobs, why) in TEMPLATES.items()
+            (
+                _code(name if default is None else f"{name}({default or 'MACRO'})"),
+                f"None: {why}" if why else _assignments(knobs),
+            )
+            for name, (knobs, why, default) in TEMPLATES.items()
         ),
     )
 

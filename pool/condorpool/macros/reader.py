@@ -129,6 +129,9 @@ class Reader:
         if directive == "warning":
             self.remarks.append((place, argument))
             return
+        if self._read_file is None and [option.lower() for option in options] == ["ifexist"]:
+            self.remarks.append((place, f"{argument} is left out: there are no files to read here"))
+            return
         self._includes += 1
         if len(self._files) > MAX_INCLUDE_DEPTH or self._includes > MAX_INCLUDES:
             limits = f"{MAX_INCLUDE_DEPTH} deep and {MAX_INCLUDES:,} in all"
