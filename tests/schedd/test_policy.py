@@ -220,3 +220,18 @@ def test_max_jobs_running_runs_jobs_one_after_another(make_pool):
     pool = make_pool(config={"MAX_JOBS_RUNNING": 1}, workers={"default": workers()}).start()
     submit(pool, "true", "request_memory = 1 + $(Process)", queue="queue 3")
     assert logged(pool) == [0, 0, 0, 1, 5, 1, 5, 1, 5]
+
+
+def test_a_job_can_avoid_the_machines_that_it_has_failed_on(make_pool):
+    pool = make_pool(workers={"default": workers(2)}).start()
+    commands = (
+        "job_machine_attrs = Machine, Cpus",
+        "job_machine_attrs_history_length = 3",
+        "requirements = TARGET.Machine =!= MachineAttrMachine0",
+        "max_retries = 3",
+    )
+    ad = pool.finished(submit(pool, "exit 1", *commands))
+    last, before, earlier = (ad[f"MachineAttrMachine{age}"] for age in range(3))
+    assert last == earlier != before
+    assert ad["LastRemoteHost"].endswith(last)
+    assert (ad["MachineAttrCpus2"], "MachineAttrCpus3" in ad) == (1, False)

@@ -149,6 +149,12 @@ async def test_what_was_done_to_a_dag_reaches_its_nodes_despite_a_kill(
     assert states(pool)[final, 0] == Status.HELD
 
 
+def test_nodes_that_are_named_with_their_dag_count_as_done(ann):
+    dag = submit(ann, JobUniverse=SCHEDULER_UNIVERSE).id
+    submit(ann, 3000, DAGManJobId=dag)
+    assert ann.call(Act("hold", Selection())).counts == {"done": 3001}
+
+
 def test_the_history_of_large_clusters_and_several_owners_comes_in_order(pool, ann):
     first, second = submit(ann, 1100).id, submit(pool.connect("schedd-0", BOB), 600).id
     admin = pool.connect("schedd-0")

@@ -40,6 +40,7 @@ def test_error_names_line_and_cause(folder, text, message):
     ("text", "message"),
     [
         ("container_image = docker://lab/x", "worker group"),
+        ('+PreCmd = "setup.sh"', "call it from a script"),
         ('+SingularityImage = "/cvmfs/x"', "worker group"),
         ("universe = local", "only the vanilla universe"),
         ("transfer_input_files = https://a/b, osdf:///c", "osdf://"),

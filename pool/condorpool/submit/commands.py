@@ -67,6 +67,7 @@ CONTAINERS = Lack(
 _DEFERRAL = Lack("jobs cannot be started at a set time; submit them from cron or a CronJob")
 _PLUGINS = Lack("files travel only to and from the submit folder, or in from http(s) addresses")
 _CREDENTIALS = Lack("this pool hands jobs no credentials; send the file by transfer_input_files")
+_WRAPPER = Lack("this is not supported here; call it from a script that also runs the program")
 _UNSUPPORTED = Lack("this is not supported here")
 _NO_EFFECT = Lack("this has no effect here", harmless=True)
 _NO_MAIL = Lack("this has no effect: the pool sends no mail", harmless=True)
@@ -158,6 +159,8 @@ _RESOURCES = (
 )
 
 _POLICY = (
+    Command("job_machine_attrs", "JobMachineAttrs", text),
+    Command("job_machine_attrs_history_length", "JobMachineAttrsHistoryLength", integer),
     Command("noop_job", "IsNoopJob", expression),
     Command("noop_job_exit_code", "NoopJobExitCode", expression),
     Command("noop_job_exit_signal", "NoopJobExitSignal", expression),
@@ -253,8 +256,6 @@ _HARMLESS = (
             ("load_profile", "LoadProfile", boolean),
             ("keep_claim_idle", "KeepClaimIdle", expression),
             ("next_job_start_delay", "NextJobStartDelay", expression),
-            ("job_machine_attrs", "JobMachineAttrs", text),
-            ("job_machine_attrs_history_length", "JobMachineAttrsHistoryLength", integer),
             ("match_list_length", "LastMatchListLength", integer),
             ("jobset", "JobSetName", unquoted),
             ("dagman_log", None, text),
@@ -300,6 +301,8 @@ for _position, _command in enumerate(COMMANDS):
 
 _LACKING_ATTRIBUTES = {
     "singularityimage": Command("singularity_image", None, text, lack=CONTAINERS),
+    "precmd": Command("PreCmd", None, text, lack=_WRAPPER),
+    "postcmd": Command("PostCmd", None, text, lack=_WRAPPER),
     **{c.attribute.lower(): c for c in _REFUSED if c.attribute and c.aliases != ""},
 }
 

@@ -28,9 +28,10 @@ UNWRITTEN = 32 << 20
 class Commands:
     def __init__(self, schedd: Schedd, routes: Routes) -> None:
         self._schedd = schedd
-        self._orders: asyncio.Queue[Order] = asyncio.Queue()
+        self._orders: asyncio.Queue[tuple[Order, asyncio.Lock]] = asyncio.Queue()
+        """Each waits for the request that gave it, which may name some of the nodes itself."""
         for order in schedd.store.orders():
-            self._orders.put_nowait(order)
+            self._orders.put_nowait((order, asyncio.Lock()))
         routes.on(Act, self._act)
         routes.on(Edit, self._edit)
         routes.on(FinishDag, self._finish_dag)
@@ -42,40 +43,43 @@ class Commands:
         process. Carrying it out twice does no harm.
         """
         while True:
-            await pace(self._obey(await self._orders.get()))
+            order, busy = await self._orders.get()
+            async with busy:
+                await pace(self._obey(order, busy))
             self._schedd.queue.journal.changes.obeyed += 1
             self._orders.task_done()
             await asyncio.sleep(0)
 
-    def _obey(self, order: Order) -> Iterator[None]:
+    def _obey(self, order: Order, busy: asyncio.Lock) -> Iterator[None]:
         for cluster in filter(None, map(self._schedd.queue.clusters.get, order.clusters)):
             for job in jobs_of(cluster, None):
-                self._act_on(job, order.request, order.person)
+                self._act_on(job, order.request, order.person, busy)
                 yield None
 
     async def _act(self, connection: Connection, request: Act) -> Outcome:
-        person, has_dags = connection.peer, False
+        person, busy, has_dags = connection.peer, asyncio.Lock(), False
         bare = replace(request, selection=Selection())
 
         def act(job: Job) -> Result:
             nonlocal has_dags
             has_dags |= job.cluster.is_dag
-            return self._act_on(job, bare, person.name)
+            return self._act_on(job, bare, person.name, busy)
 
-        outcome = await self._apply(request.selection, person, act)
+        async with busy:
+            outcome = await self._apply(request.selection, person, act)
         if has_dags:
             await self._orders.join()
             await self._schedd.committer.flushed()
         return outcome
 
-    def _act_on(self, job: Job, request: Act, person: str) -> Result:
+    def _act_on(self, job: Job, request: Act, person: str, busy: asyncio.Lock) -> Result:
         queue, cluster = self._schedd.queue, job.cluster
         result = actions.act(self._schedd.lifecycle, job, request, person)
         is_dag = cluster.is_dag and job.proc == 0
         if is_dag and result == "done" and request.action in actions.PASSED_TO_NODES:
             order = Order(request, person, sorted(queue.nodes.get((cluster.owner, cluster.id), ())))
             queue.journal.changes.orders.append(order)
-            self._orders.put_nowait(order)
+            self._orders.put_nowait((order, busy))
         return result
 
     async def _edit(self, connection: Connection, request: Edit) -> Outcome:

@@ -1,5 +1,6 @@
 """The steps of a job's life, each with the attributes and the event that HTCondor gives it."""
 
+import re
 from collections.abc import Callable
 from typing import Literal
 
@@ -11,14 +12,16 @@ from condorpool.job import HoldCode, JobId, Status
 from condorpool.job.events import USAGE, EventKind
 from condorpool.schedd.state.jobs import FINAL, Job, Run, job_of_parcel
 from condorpool.schedd.state.policy import Policy, Verdict, holds_by_reason, larger_request
-from condorpool.schedd.state.queue import Queue
+from condorpool.schedd.state.queue import Queue, values_of
 from condorpool.wire.messages.files import File
 from condorpool.wire.messages.worker import JobEnded
 
 Why = Literal["vacate", "hold", "remove"]
 _HOLD = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
 _PROVISIONS = ("Cpus", "Memory", "Disk", "GPUs")
+_MACHINE_ATTR = re.compile(r"\w{1,100}")
 MAX_REASON = 4000
+MAX_MACHINE_ATTRS, MAX_MACHINE_HISTORY = 16, 100
 
 
 class Lifecycle:
@@ -46,6 +49,8 @@ class Lifecycle:
         for resource in _PROVISIONS:
             if amount := slot.integer(resource):
                 attrs[f"{resource}Provisioned"] = amount
+        if "JobMachineAttrs" in ad:
+            attrs |= _machine_history(ad, slot)
         if run.number > 1:
             attrs["JobLastStartDate"] = ad.integer("JobCurrentStartDate")
             attrs |= {"RemoteUserCpu": 0.0, "RemoteSysCpu": 0.0}
@@ -265,6 +270,19 @@ def _added(ad: ClassAd, **amounts: float) -> dict[str, Stored]:
         else amount + ad.number(name)
         for name, amount in amounts.items()
     }
+
+
+def _machine_history(ad: ClassAd, slot: ClassAd) -> Attrs:
+    """`MachineAttrX0` is this slot's `X`, and those of earlier runs move up by one."""
+    names = tuple(ad.text("JobMachineAttrs").replace(",", " ").split()[:MAX_MACHINE_ATTRS])
+    length = min(ad.integer("JobMachineAttrsHistoryLength", 1), MAX_MACHINE_HISTORY)
+    values, history = values_of(slot, names), Attrs()
+    for name in filter(_MACHINE_ATTR.fullmatch, names):
+        history[f"MachineAttr{name}0"] = values.get(name)
+        for age in range(1, length):
+            if (newer := f"MachineAttr{name}{age - 1}") in ad:
+                history[f"MachineAttr{name}{age}"] = ad[newer]
+    return history
 
 
 def _usage(reported: Attrs) -> Attrs:
