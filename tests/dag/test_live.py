@@ -228,6 +228,24 @@ def test_a_runner_that_died_while_submitting(pool, was_sent):
     assert [ad["ClusterId"] for ad in pool.history(f"DAGManJobId == {first}")] == [first + 1]
 
 
+def test_a_node_that_a_dying_runner_sent_after_the_dags_removal_is_removed(pool):
+    pool.write("note.sub", NOTE)
+    pool.write("a.dag", 'JOB A note.sub\nVARS A hold="true"')
+    with condorpool.connect(pool.layout.profile) as api:
+        context = context_of(api)._replace(cwd=str(pool.work))
+        first = sending.reserve(api.links, api.schedd, 2)
+        plan = launch(Options(files=["a.dag"]), context, lambda: first, may_repeat=False)
+        node, jobs = plan.dag.nodes["A"], NodeJobs(plan)
+        [cluster] = jobs.expand(node, {}, context, first + 1).clusters
+        cluster.ad.update(jobs.marks(node))
+        with Journal(plan.paths.journal) as journal:  # while it is open, no runner can start
+            journal.append([Placed("A", first + 1, 1)])
+            sending.send(api.links, api.schedd, [job_of(plan, context)])
+            api.remove(first)
+            sending.send(api.links, api.schedd, [cluster])
+    assert pool.finished(first + 1)["JobStatus"] == 3
+
+
 def test_a_script_dies_with_its_runner_and_runs_again(pool):
     pool.write("pre.sh", f"#!/bin/sh\necho $$ >> trace\n{UNTIL_GO}\n", 0o755)
     cluster = start(pool, "JOB A x NOOP\nSCRIPT PRE A pre.sh")

@@ -155,6 +155,14 @@ def test_nodes_that_are_named_with_their_dag_count_as_done(ann):
     assert ann.call(Act("hold", Selection())).counts == {"done": 3001}
 
 
+async def test_a_removal_does_not_overtake_the_submission_before_it(pool):
+    asker = await pool.dial("schedd-0", ANN)
+    id = await asker.call(ReserveClusters())
+    asker.send(Submit([NewCluster(id, [{}] * 3)]))
+    outcome = await asker.call(Act("remove", Selection([(id, WHOLE_CLUSTER)])))
+    assert outcome.counts == {"done": 3}
+
+
 def test_the_history_of_large_clusters_and_several_owners_comes_in_order(pool, ann):
     first, second = submit(ann, 1100).id, submit(pool.connect("schedd-0", BOB), 600).id
     admin = pool.connect("schedd-0")

@@ -1,5 +1,6 @@
 """The parts of a running schedd, put together from what is on its disk."""
 
+import asyncio
 import time
 
 from condorpool.daemon.process import Daemon
@@ -39,6 +40,8 @@ class Schedd:
         self.lifecycle = self.dispatcher.lifecycle
         self.dispatcher.recover(self.store.clusters())
         self.presence = Presence(self.dispatcher)
+        self.admissions: set[asyncio.Task[None]] = set()
+        """Submissions that have arrived whole, and are not yet queued or refused."""
         self.spool.collect(self.spool.names())
         daemon.on_settings(self._reconfigure)
 

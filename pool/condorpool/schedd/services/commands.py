@@ -65,12 +65,19 @@ class Commands:
             has_dags |= job.cluster.is_dag
             return self._act_on(job, bare, person.name, busy)
 
+        await self._let_arrive(request.selection)
         async with busy:
             outcome = await self._apply(request.selection, person, act)
         if has_dags:
             await self._orders.join()
             await self._schedd.committer.flushed()
         return outcome
+
+    async def _let_arrive(self, selection: Selection) -> None:
+        """A DAG's new runner must not overtake the jobs that the last one sent as it died."""
+        schedd = self._schedd
+        if schedd.admissions and any(id not in schedd.queue.clusters for id, _ in selection.jobs):
+            await asyncio.wait(schedd.admissions)
 
     def _act_on(self, job: Job, request: Act, person: str, busy: asyncio.Lock) -> Result:
         queue, cluster = self._schedd.queue, job.cluster

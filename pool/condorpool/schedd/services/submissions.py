@@ -81,6 +81,8 @@ class Submissions:
         unpin = self._schedd.spool.unpinner((connection, None))
         # Once begun, it is seen through even if the submitter goes away.
         task = asyncio.create_task(self._admit(parts, request.courier))
+        self._schedd.admissions.add(task)
+        task.add_done_callback(self._schedd.admissions.remove)
         if unpin:
             task.add_done_callback(lambda _: unpin())
         return asyncio.shield(task)
