@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 class Measure(NamedTuple):
     title: str
-    target: float
+    target: float | None
     """How many times better than HTCondor."""
     more_is_better: bool = False
 
@@ -23,7 +23,9 @@ MEASURES = {
     "restart": Measure("Schedd restart with 100,000 jobs, s", 3),
     "match": Measure("Match 10,000 jobs to 20,000 slots, CPU s", 20),
     "update": Measure("Known workers' updates a CPU second", 3, True),
+    "crowd's update": Measure("The same, ours from 100 workers", None, True),
     "first ad": Measure("First, full ads a CPU second", 1, True),
+    "crowd's first ad": Measure("The same, ours from 200 new workers", None, True),
     "invalidate": Measure("Keyed invalidation, CPU µs", 3),
     "collector memory": Measure("Collector memory for 20,000 slots, MiB", 3),
     "submit memory": Measure("A running job, submit side, KiB", 50),
@@ -43,6 +45,10 @@ class Row(NamedTuple):
         ratio = median(self.ours) / median(self.theirs)
         return ratio if self.measure.more_is_better else 1 / ratio
 
+    @property
+    def is_missed(self) -> bool:
+        return self.ratio < (self.measure.target or 0)
+
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
@@ -55,7 +61,8 @@ def spread(values: list[float]) -> str:
 def table(rows: list[Row]) -> str:
     lines = ["| Work | HTCondor | condorpool | Times better | Target |", "|---|---|---|---|---|"]
     for row in rows:
-        target = f"{row.measure.target:.2g}{'' if row.ratio >= row.measure.target else ', missed'}"
+        target = f"{row.measure.target:.2g}" if row.measure.target else "none"
+        target += ", missed" * row.is_missed
         cells = row.measure.title, spread(row.theirs), spread(row.ours), number(row.ratio), target
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
@@ -76,14 +83,15 @@ def chart(rows: list[Row]) -> str:
     for index, row in enumerate(rows):
         y, (left, right) = top + pitch * index, sorted((x(1), x(row.ratio)))
         title = row.measure.title.replace("`", "")
-        colour = "#2a7ab9" if row.ratio >= row.measure.target else "#d98a2b"
-        label = max(right, x(row.measure.target)) + 6
+        colour = "#d98a2b" if row.is_missed else "#2a7ab9"
+        tick = x(row.measure.target) if row.measure.target else 0
         parts += [
             f'<text x="275" y="{y + 12}" text-anchor="end">{title}</text>',
             f'<rect x="{left}" y="{y}" width="{right - left}" height="16" fill="{colour}"/>',
-            f'<path d="M{x(row.measure.target)} {y - 2}v20" stroke="#222" stroke-width="2"/>',
-            f'<text x="{label}" y="{y + 12}">{number(row.ratio)}</text>',
+            f'<text x="{max(right, tick) + 6}" y="{y + 12}">{number(row.ratio)}</text>',
         ]
+        if tick:
+            parts.append(f'<path d="M{tick} {y - 2}v20" stroke="#222" stroke-width="2"/>')
     size = f'width="800" height="{bottom + 26}"'
     style = 'font-family="sans-serif" font-size="12" fill="#222"'
     opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} {style}>'

@@ -11,7 +11,7 @@ import subprocess
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 from unittest.mock import patch
@@ -19,7 +19,10 @@ from unittest.mock import patch
 import condorpool
 from benchmarks.peer import TUNED, Peer, descendants, wait_for, with_peer
 from benchmarks.rig import COLLECTOR, MODEL_AD, running_pool
+from benchmarks.streamer import Streamer
+from condorpool.classad.formats import read_ads
 from condorpool.job import Status
+from condorpool.wire.blocking import BlockingConnection
 from condorpool.wire.messages.queue import CountJobs
 from condorpool.wire.messages.shard import GetFigures
 from tests.collector.support import cpu_seconds, start_loadgen
@@ -101,8 +104,20 @@ class Side(ABC):
     def restart_schedd(self) -> float:
         """Kill it, start another, and return when, on the monotonic clock, that was started."""
 
+    def cost(self, daemon: str, work: Callable[[], object]) -> float:
+        """The daemon's CPU seconds, until it has nothing left to do."""
+        before = self.cpu(daemon)
+        work()
+        self.settle(daemon)
+        return self.cpu(daemon) - before
+
     @abstractmethod
-    def add_slots(self, count: int) -> None: ...
+    def streamer(self, count: int) -> Callable[[], object]:
+        """Each call updates so many slots, a message for each, over one connection."""
+
+    @abstractmethod
+    def add_slots(self, count: int) -> None:
+        """From workers with a connection each, if there can be such."""
 
     @abstractmethod
     def update_slots(self, count: int) -> float:
@@ -146,15 +161,16 @@ class Theirs(Side):
         wait_for(lambda: set(self.pids("schedd")) - {old}, step=0.005)
         return time.monotonic()
 
+    def streamer(self, count: int) -> Callable[[], object]:
+        return partial(self.add_slots, count)
+
     def add_slots(self, count: int) -> None:
         flags = "-tcp", "-multiple", "-fake-private-ad"
         self.run("condor_advertise", *flags, "UPDATE_STARTD_AD", stdin=slot_ads(count))
         self.settle("collector")
 
     def update_slots(self, count: int) -> float:
-        before = self.cpu("collector")
-        self.add_slots(count)
-        return (self.cpu("collector") - before) / count
+        return self.cost("collector", self.streamer(count)) / count
 
     def match(self, slots: int, jobs: str, count: int) -> float:
         log = self._peer.dir / "log" / "NegotiatorLog"
@@ -192,6 +208,9 @@ class Ours(Side):
         self._pool.start("schedd-0", wait=False)
         return time.monotonic()
 
+    def streamer(self, count: int) -> Callable[[], object]:
+        return Streamer(self._pool, read_ads(slot_ads(count))).send
+
     def add_slots(self, count: int) -> None:
         shape = f"--workers={count // SLOTS_EACH}", f"--slots={SLOTS_EACH}", "--static", "--unlike"
         behaviour = f"--ad={MODEL_AD}", "--update-rate=0", "--job-seconds=100000"
@@ -220,5 +239,8 @@ class Ours(Side):
         return self.cpu("negotiator") - before
 
     def _shard_figure(self, name: str) -> int:
-        with self._pool.connect("shard-0", COLLECTOR) as shard:
-            return shard.call(GetFigures())[name]
+        return self._shard.call(GetFigures())[name]
+
+    @cached_property
+    def _shard(self) -> BlockingConnection:
+        return self._pool.connect("shard-0", COLLECTOR)

@@ -105,32 +105,39 @@ def matching(side: Side) -> Figures:
     return {"match": side.match(SLOTS, jobs, MATCHED)}
 
 
+def simulated_slots(side: Side) -> int:
+    return len(side.run("condor_status", "-constraint", "Simulated", "-af", "Name").split())
+
+
+def streaming(side: Side) -> Figures:
+    side.pause("negotiator")
+    send = side.streamer(SLOTS)
+    figures = {name: SLOTS / side.cost("collector", send) for name in ("first ad", "update")}
+    assert simulated_slots(side) == SLOTS
+    return figures
+
+
 def collecting(side: Side) -> Figures:
     side.pause("negotiator")
     cpu, memory = side.cpu("collector"), side.memory("collector")
     side.add_slots(SLOTS)
     return {
-        "first ad": SLOTS / (side.cpu("collector") - cpu),
+        "crowd's first ad": SLOTS / (side.cpu("collector") - cpu),
         "collector memory": (side.memory("collector") - memory) / 2**20,
-        "update": 1 / side.update_slots(SLOTS),
+        "crowd's update": 1 / side.update_slots(SLOTS),
     }
 
 
 def invalidating(side: Side) -> Figures:
-    def names() -> int:
-        return len(side.run("condor_status", "-constraint", "Simulated", "-af", "Name").split())
-
     side.pause("negotiator")
     ads, advertise = slot_ads(SLOTS), ["condor_advertise", "-tcp", "-multiple"]
     side.run(*advertise, "-fake-private-ad", "UPDATE_STARTD_AD", stdin=ads)
     side.settle("collector")
     victims = range(0, SLOTS, SLOTS // INVALIDATED)
     keys = (f'MyType = "Query"\nTargetType = "Machine"\n{slot_key(number)}' for number in victims)
-    before = side.cpu("collector")
-    side.run(*advertise, "INVALIDATE_STARTD_ADS", stdin="\n".join(keys))
-    side.settle("collector")
-    cost = side.cpu("collector") - before
-    assert names() == SLOTS - INVALIDATED
+    invalidate = partial(side.run, *advertise, "INVALIDATE_STARTD_ADS", stdin="\n".join(keys))
+    cost = side.cost("collector", invalidate)
+    assert simulated_slots(side) == SLOTS - INVALIDATED
     return {"invalidate": 1e6 * cost / INVALIDATED}
 
 
@@ -173,6 +180,7 @@ WORKLOADS = {
     "small": Workload(8, small_things),
     "queue": Workload(8, long_queue),
     "match": Workload(1, matching),
+    "stream": Workload(1, streaming),
     "collect": Workload(1, collecting),
     "invalidate": Workload(1, invalidating),
     "memory": Workload(RUNNING + 1, running_memory),

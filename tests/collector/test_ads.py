@@ -7,6 +7,7 @@ from msgspec import Raw
 
 from condorpool.classad import Expr
 from condorpool.wire.codec import pack
+from condorpool.wire.columns import Columns
 from condorpool.wire.errors import Refused, Unreachable
 from condorpool.wire.identity import Identity, Role
 from condorpool.wire.incarnation import incarnation
@@ -45,6 +46,17 @@ async def test_changes_removals_and_withdrawals_arrive(rig):
     assert "Spare" not in ad and ad["Flag"] is True
     worker.withdraw("Machine", f"slot1@{A}")
     await rig.until_listed([])
+
+
+async def test_values_that_python_takes_for_equal_stay_apart_and_a_foreign_one_is_an_error(rig):
+    values = [1, True, 1.0, [1]]
+    updates = [
+        Update("Machine", f"slot{n}@{A}", n + 1, columns=Columns.of({"X": value}))
+        for n, value in enumerate(values)
+    ]
+    await enlist(rig, WORKER, A, *updates)
+    ads = sorted(await rig.ads(), key=lambda ad: ad["Name"])
+    assert [str(ad["X"]) for ad in ads] == ["1", "True", "1.0", "error"]
 
 
 async def test_a_dynamic_slot_is_laid_over_its_parent_and_goes_with_it(rig):
@@ -103,7 +115,7 @@ async def test_a_worker_cannot_pose_as_another(rig):
         (SCHEDD, Update("Machine", f"slot1@{A}", 1), "may not publish"),
         (NEGOTIATOR, Update("Collector", A, 1), "may not publish"),
         (WORKER, Update("Machine", f"slot1@{B}", 1), "must end in"),
-        (WORKER, Update("Machine", A, 1, changed={"X": [1]}), "not a ClassAd value"),
+        (WORKER, Update("Machine", A, 1, columns=Columns(pack(["X"]), [])), "do not pair up"),
         (WORKER, Update("Machine", A, 1, changed={"X": "x" * 2**20}), "over the limit"),
         (WORKER, "not an update", "malformed"),
         (Identity(Role.USER, "ann"), Update("Machine", A, 1), "may not send Join"),

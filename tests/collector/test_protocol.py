@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from condorpool.classad import Expr
+from condorpool.classad import ClassAd, Expr
 from condorpool.collector.advertised import Advertised
 from condorpool.collector.homes import Homes
 from condorpool.collector.sender import Counts, Sender
@@ -157,7 +157,7 @@ def test_a_sender_that_leaves_is_freed_without_the_garbage_collector():
 
 def test_an_ad_cannot_grow_past_its_limit_by_small_changes():
     ads = AdSet("sender", (), 0.0, {})
-    entry = ads.put(("Machine", "a"), {}, 0)
+    entry = ads.put(("Machine", "a"), ClassAd(), 0)
     piece = "x" * (MAX_AD_BYTES // 10)
     for _ in range(100):
         ads.amend(entry, {"Same": piece}, [], len(piece))

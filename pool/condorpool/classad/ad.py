@@ -25,16 +25,17 @@ class ClassAd(MutableMapping[str, Stored]):
 
     def __init__(self, attrs: Mapping[str, Stored] = {}, parent: ClassAd | None = None) -> None:
         self.parent = parent
-        self._fill(attrs)
+        self.fill(tuple(attrs), list(attrs.values()))
 
-    def _fill(self, attrs: Mapping[str, Stored]) -> None:
-        layout = self._layout = layout_of(tuple(attrs))
-        self.positions = layout.positions
-        self.cells = list(attrs.values())
-        if not _STORED_TYPES.issuperset(map(type, self.cells)):
-            self.cells = list(map(_admitted, self.cells))
-        if len(layout.positions) < len(layout.names):
-            self._fill({layout.names[i]: self.cells[i] for i in layout.positions.values()})
+    def fill(self, names: tuple[str, ...], cells: list[Stored]) -> None:
+        """Replace the ad's own attributes. It keeps the list, which has a value for each name."""
+        layout = self._layout = layout_of(names)
+        self.positions = positions = layout.positions
+        plain = _STORED_TYPES.issuperset(map(type, cells))
+        self.cells = cells if plain else list(map(_admitted, cells))
+        if len(positions) < len(names):
+            kept = positions.values()
+            self.fill(tuple(names[i] for i in kept), [cells[i] for i in kept])
 
     def __getitem__(self, name: str) -> Stored:
         position = self.positions.get(name.lower())
@@ -43,6 +44,15 @@ class ClassAd(MutableMapping[str, Stored]):
         if self.parent is None:
             raise KeyError(name)
         return self.parent[name]
+
+    def get(self, name: str, default: Stored = None) -> Stored:  # type: ignore[override]
+        key = name.lower()
+        ad: ClassAd | None = self
+        while ad is not None:
+            if key in ad.positions:
+                return ad.cells[ad.positions[key]]
+            ad = ad.parent
+        return default
 
     def __setitem__(self, name: str, value: Stored) -> None:
         if type(value) not in _STORED_TYPES:
@@ -61,7 +71,7 @@ class ClassAd(MutableMapping[str, Stored]):
         if position is not None:
             attrs = self.own()
             del attrs[self._layout.names[position]]
-            self._fill(attrs)
+            self.fill(tuple(attrs), list(attrs.values()))
         elif name in self:
             self[name] = None
         else:
@@ -82,7 +92,17 @@ class ClassAd(MutableMapping[str, Stored]):
         return f"ClassAd({self.flat()!r})"
 
     def clear(self) -> None:
-        self._fill({})
+        self.fill((), [])
+
+    def share_values(self) -> None:
+        """Save memory: where the last such ad with these names had an equal value, use that."""
+        if model := self._layout.model:
+            self.cells = [
+                # To Python, `true`, `1` and `1.0` are equal.
+                known if known is own or (known == own and type(known) is type(own)) else own
+                for known, own in zip(model, self.cells, strict=True)
+            ]
+        self._layout.model = tuple(self.cells)
 
     def own(self) -> Attrs:
         """The attributes of this ad alone."""
@@ -124,9 +144,8 @@ class ClassAd(MutableMapping[str, Stored]):
         key = name.lower()
         ad: ClassAd | None = self
         while ad is not None:
-            position = ad.positions.get(key)
-            if position is not None:
-                stored = ad.cells[position]
+            if key in ad.positions:
+                stored = ad.cells[ad.positions[key]]
                 return stored.evaluate(self, target) if isinstance(stored, Expr) else stored
             ad = ad.parent
         return None
@@ -137,6 +156,8 @@ class ClassAd(MutableMapping[str, Stored]):
 
     def integer(self, name: str, default: int = 0, target: ClassAd | None = None) -> int:
         value = self.evaluate(name, target)
+        if type(value) is int:
+            return value
         if isinstance(value, int):
             return int(value)
         return truncated(value) if isinstance(value, float) and isfinite(value) else default
@@ -147,7 +168,9 @@ class ClassAd(MutableMapping[str, Stored]):
 
     def text(self, name: str, default: str = "", target: ClassAd | None = None) -> str:
         value = self.evaluate(name, target)
-        return readable(value) if isinstance(value, str) else default
+        if isinstance(value, str):
+            return value if value.isascii() else readable(value)
+        return default
 
 
 def _admitted(value: object) -> Stored:

@@ -5,7 +5,7 @@ comparison of integers or with a fixed string) are answered on the spot; all els
 general rules in `operators` and `scopes`. No source text is ever made or executed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from condorpool.classad import scopes, tree
 from condorpool.classad.ad import ClassAd
@@ -23,7 +23,8 @@ def compile_tree(node: tree.Node) -> Evaluator:
         case tree.Parens(inner):
             return compile_tree(inner)
         case tree.Name(name, absolute):
-            return _absolute_name(name.lower()) if absolute else _plain_name(name.lower())
+            key = name.lower()
+            return _absolute_name(key) if absolute else _own_name(key, scopes.value_of_name)
         case tree.Select(base, name):
             return _selection(base, name.lower())
         case tree.Subscript(base, key):
@@ -58,7 +59,9 @@ def conditional(condition: Evaluator, then: Evaluator, otherwise: Evaluator) -> 
     return evaluate
 
 
-def _plain_name(key: str) -> Evaluator:
+def _own_name(key: str, seek: Callable[[str, ClassAd, ClassAd, Budget], Value]) -> Evaluator:
+    """`seek` looks further, if the ad itself lacks the name."""
+
     def evaluate(my: ClassAd, target: ClassAd, budget: Budget) -> Value:
         ad: ClassAd | None = my
         while ad is not None:
@@ -66,20 +69,7 @@ def _plain_name(key: str) -> Evaluator:
                 stored = ad.cells[ad.positions[key]]
                 return stored.run(my, target, budget) if isinstance(stored, Expr) else stored
             ad = ad.parent
-        return scopes.value_of_name(key, my, target, budget)
-
-    return evaluate
-
-
-def _my_name(key: str) -> Evaluator:
-    def evaluate(my: ClassAd, target: ClassAd, budget: Budget) -> Value:
-        ad: ClassAd | None = my
-        while ad is not None:
-            if key in ad.positions:
-                stored = ad.cells[ad.positions[key]]
-                return stored.run(my, target, budget) if isinstance(stored, Expr) else stored
-            ad = ad.parent
-        return scopes.value_within(key, my, target, budget)
+        return seek(key, my, target, budget)
 
     return evaluate
 
@@ -106,7 +96,7 @@ def _absolute_name(key: str) -> Evaluator:
 def _selection(base: tree.Node, key: str) -> Evaluator:
     scope = base.name.lower() if isinstance(base, tree.Name) else None
     if scope == "my":
-        return _my_name(key)
+        return _own_name(key, scopes.value_within)
     if scope == "target":
         return _target_name(key)
     source = compile_tree(base)

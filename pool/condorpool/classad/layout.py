@@ -6,20 +6,26 @@ of values, and spares it from putting its names in lower case.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import Final
+from typing import TYPE_CHECKING, Final
+
+if TYPE_CHECKING:
+    from condorpool.classad.expr import Stored
 
 MAX_SHARED_NAMES: Final = 500
 
 
 class Layout:
-    """Names as spelled, and the position of each by its lower case. Never changed once made."""
+    """Names as spelled, and the position of each by its lower case. Neither ever changes."""
 
-    __slots__ = ("names", "positions")
+    __slots__ = ("model", "names", "positions")
 
     def __init__(self, names: tuple[str, ...], positions: dict[str, int]) -> None:
         self.names = names
         self.positions = positions
+        self.model: Sequence[Stored] = ()
+        """The values of the last ad that offered to share them."""
 
     def extended(self, name: str) -> Layout:
         extend = _shared_extension if len(self.names) < MAX_SHARED_NAMES else _extension

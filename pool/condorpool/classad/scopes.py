@@ -18,6 +18,7 @@ SCOPE_NAMES: Final = {"my", "self", "target", "other", "parent", "root", "toplev
 class NestedAd(ClassAd):
     """An ad written inside an expression. Its plain names reach the target only on request."""
 
+    # It is recognized by `type`: `isinstance` is slow on an abstract base's subclasses.
     __slots__ = ("enclosing", "sees_target", "target")
 
     def __init__(
@@ -45,14 +46,14 @@ class Binding(NamedTuple):
 
 
 def outermost(ad: ClassAd) -> ClassAd:
-    while isinstance(ad, NestedAd):
+    while type(ad) is NestedAd:
         ad = ad.enclosing
     return ad
 
 
 def target_of(ad: ClassAd, my: ClassAd, target: ClassAd) -> ClassAd:
     """What TARGET means inside `ad`, which was reached while evaluating in `my`."""
-    if isinstance(ad, NestedAd):
+    if type(ad) is NestedAd:
         return ad.target
     return outermost(my) if ad is target else target
 
@@ -60,7 +61,7 @@ def target_of(ad: ClassAd, my: ClassAd, target: ClassAd) -> ClassAd:
 def bind_within(key: str, ad: ClassAd, target: ClassAd) -> Binding | None:
     """Seek a name in an ad and in those that enclose it."""
     while key not in ad:
-        if not isinstance(ad, NestedAd):
+        if type(ad) is not NestedAd:
             return None
         ad = ad.enclosing
     return Binding(ad[key], ad, target)
@@ -69,7 +70,7 @@ def bind_within(key: str, ad: ClassAd, target: ClassAd) -> Binding | None:
 def bind(key: str, my: ClassAd, target: ClassAd) -> Binding | None:
     """Seek a plain name."""
     binding = bind_within(key, my, target)
-    if binding is None and (not isinstance(my, NestedAd) or my.sees_target):
+    if binding is None and (type(my) is not NestedAd or my.sees_target):
         return bind_within(key, target, outermost(my))
     return binding
 

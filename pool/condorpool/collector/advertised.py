@@ -40,7 +40,7 @@ class Advertised:
             raise Error(f"the ad {key[1]!r} has {size} bytes, over the limit of {MAX_AD_BYTES}")
         if len(self.ads.entries) >= MAX_ADS and key not in self.ads.entries:
             raise Error(f"at most {MAX_ADS} ads can be advertised")
-        ad = self.ads.put(key, attrs | {"LastHeardFrom": int(date)}, size).ad
+        ad = self.ads.put(key, ClassAd(attrs | {"LastHeardFrom": int(date)}), size).ad
         self._cancel(key)
         deadline = ceil(now) + max(ad.integer("ClassAdLifetime", default_lifetime), 0)
         self._deadlines[key] = deadline

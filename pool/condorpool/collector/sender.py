@@ -6,7 +6,7 @@ reordered on the way, a listed ad is one that its sender really had.
 
 from typing import NamedTuple
 
-from condorpool.classad import Attrs
+from condorpool.classad import Attrs, ClassAd
 from condorpool.collector.store import AdSet
 from condorpool.errors import Error
 from condorpool.wire.identity import Identity, Role
@@ -33,6 +33,10 @@ class SenderId(NamedTuple):
 
 def machine_of(slot: str) -> str:
     return slot.rpartition("@")[2]
+
+
+def _whole_ad(update: Update) -> ClassAd:
+    return update.columns.ad() if update.columns else ClassAd(update.changed)
 
 
 class Counts:
@@ -138,7 +142,7 @@ class Sender:
                 return [parent_key, key]
             if parent.parent or parent_key == key:
                 raise Error(f"{update.parent!r} cannot be the parent of {update.name!r}")
-        self.ads.put(key, update.changed, size, parent).serial = update.serial
+        self.ads.put(key, _whole_ad(update), size, parent).serial = update.serial
         return []
 
     def _check(self, key: Key, size: int) -> None:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import TypeVar
 
-from condorpool.classad import Attrs, unparse
+from condorpool.classad import Attrs, ClassAd, unparse
 from condorpool.collector.advertised import Advertised, key_of
 from condorpool.collector.homes import Homes
 from condorpool.collector.queries import Queries
@@ -114,7 +114,7 @@ class Collector:
         self._publish(collector_ad(self._daemon, self._store, self._address()) | shards)
 
     def _publish(self, ad: Attrs) -> None:
-        self._own.put(key_of(ad), ad | {"LastHeardFrom": int(time.time())}, size=0)
+        self._own.put(key_of(ad), ClassAd(ad | {"LastHeardFrom": int(time.time())}), size=0)
 
     def _on_shard_changed(self, shard: ShardProcess) -> None:
         if shard.figures:

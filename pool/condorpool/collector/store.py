@@ -11,27 +11,10 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Iterator
 
-from condorpool.classad import Attrs, ClassAd, Stored
+from condorpool.classad import Attrs, ClassAd
 from condorpool.errors import Error
 from condorpool.wire.codec import pack
 from condorpool.wire.messages.shard import MAX_AD_BYTES, Change, Key
-
-MAX_SHARED_VALUES = 1 << 14
-_values: dict[Stored, Stored] = {}
-
-
-def _with_shared_values(attrs: Attrs) -> Attrs:
-    if len(_values) > MAX_SHARED_VALUES:
-        _values.clear()
-    share = _values.setdefault
-    try:
-        # To a dict, `true`, `1` and `1.0` are one key.
-        return {
-            name: known if type(known := share(value, value)) is type(value) else value
-            for name, value in attrs.items()
-        }
-    except TypeError:
-        raise Error("an attribute holds something that is not a ClassAd value") from None
 
 
 class Entry:
@@ -58,9 +41,10 @@ class AdSet:
         self._fixed = fixed
         self._reserved = {"mytype", "name", *map(str.lower, fixed)}
 
-    def put(self, key: Key, attrs: Attrs, size: int, parent: Entry | None = None) -> Entry:
-        """Add or replace an ad."""
-        ad = ClassAd(_with_shared_values(attrs), parent.ad if parent else None)
+    def put(self, key: Key, ad: ClassAd, size: int, parent: Entry | None = None) -> Entry:
+        """Add or replace an ad, which the set takes over."""
+        ad.share_values()
+        ad.parent = parent.ad if parent else None
         ad["MyType"], ad["Name"] = key
         for name, value in self._fixed.items():
             ad[name] = value

@@ -36,9 +36,9 @@ def share_of(job: ClassAd, slot: ClassAd) -> Share | None:
         asked = max(ceil(job.number(f"Request{name}", 0, slot)), int(name in STANDARD))
         if asked > free:
             return None
+        rounded = free if whole else slot.integer(f"Consumption{name}", asked, job)
         # Rounding up must not keep a job from a remainder that its request fits.
-        rounded = slot.integer(f"Consumption{name}", asked, job)
-        amount = share.amounts[name] = free if whole else min(max(asked, rounded), free)
+        amount = share.amounts[name] = min(max(asked, rounded), free)
         if amount and f"Available{name}" in slot:
             suitable = [device.text("Id") for device in _suitable(job, slot, name)]
             if len(suitable) < asked:

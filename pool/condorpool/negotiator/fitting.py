@@ -19,6 +19,9 @@ _TERMS = frozenset(
     {"machineresources", "partitionableslot", *(f"consumption{n.lower()}" for n in STANDARD)}
 )
 """The attributes of a slot that say how it rounds requests."""
+_STANDARD_REQUESTS = frozenset(f"request{name.lower()}" for name in STANDARD)
+_WHOLE = Share({}, {})
+"""Stands for all of a static slot, of which nothing is ever left to work out."""
 
 
 class Fit(NamedTuple):
@@ -66,6 +69,7 @@ class Fitter:
         requests = frozenset(name for name in map(str.lower, job) if name.startswith("request"))
         self._terms_of = _kinds(vocabulary.reach(Reach(requests, _TERMS), job))
         self._shares: dict[object, Share] = {}
+        self._may_fit_is_sure = requests == _STANDARD_REQUESTS and all(fixed.values())
 
     def may_fit(self, offer: Offer) -> bool:
         """The quick half of `fit`: the job's own requirements, and the slot's START."""
@@ -78,8 +82,15 @@ class Fitter:
 
     def confirm(self, offer: Offer) -> Fit | None:
         """The other half."""
-        share = self._share_of(offer) if offer.ad.holds("requirements", self.job) else None
-        return Fit(offer, share, offer.weight_of(share, self.job)) if share else None
+        job, ad = self.job, offer.ad
+        if not ad.holds("requirements", job):
+            return None
+        if offer.slot.partitionable:
+            share = self._share_of(offer)
+            return Fit(offer, share, offer.weight_of(share, job)) if share else None
+        if (self._may_fit_is_sure and offer.disk) or share_of(job, ad):
+            return Fit(offer, _WHOLE, max(0.0, ad.number("SlotWeight", offer.cpus, job)))
+        return None
 
     def fit(self, offer: Offer | None) -> Fit | None:
         return self.confirm(offer) if offer and self.may_fit(offer) else None

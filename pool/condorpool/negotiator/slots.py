@@ -1,10 +1,9 @@
 """A slot as the negotiator sees it: its ad, less what has been proposed and is not yet shown."""
 
 import re
-import sys
 from collections.abc import Collection, Iterable
 
-from condorpool.classad import Attrs, ClassAd
+from condorpool.classad import Attrs, ClassAd, Expr
 from condorpool.job.resources import Share, device_list, provisioned, remainder, resource_names
 from condorpool.negotiator.vocabulary import is_collection
 from condorpool.wire.messages.shard import Change
@@ -20,7 +19,12 @@ class Facts(dict[str, object]):
 
     def __missing__(self, name: str) -> object:
         value = self._ad.get(name)
-        fact = self[name] = object() if is_collection(value) else sys.intern(repr(value))
+        fact: object = value
+        if isinstance(value, Expr):
+            fact = object() if is_collection(value) else value
+        elif type(value) is int or type(value) is float:  # to Python, `true`, `1` and `1.0` are one
+            fact = repr(value).encode()
+        self[name] = fact
         return fact
 
 
@@ -99,6 +103,8 @@ class Slot:
 
     def free(self, promised: Iterable[Share] = ()) -> Offer | None:
         """What it has to offer now, if anything, once the promised shares are taken."""
+        if self.holds and not self.partitionable:
+            return None
         if self.ad.text("State", "Unclaimed") != "Unclaimed":
             return None
         return self._less(self.ad, [*self.holds.values(), *promised])
@@ -118,7 +124,8 @@ class Slot:
 
 
 def amend(ad: ClassAd, change: Change) -> None:
-    ad.update(change.changed)
+    for name, value in change.changed.items():
+        ad[name] = value
     for name in change.removed:
         ad.pop(name, None)
 

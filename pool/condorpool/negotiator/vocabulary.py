@@ -75,10 +75,11 @@ class Vocabulary:
         for name, value in slot.items():
             if type(value) is Expr and not is_collection(value):
                 self._learn_formula(name.lower(), from_slot(value))
-        resources = set(str(slot.get("MachineResources", "")).lower().split())
-        if not resources <= self._resources:
-            self._resources |= resources
-            self.version += 1
+        if listed := slot.get("MachineResources"):
+            resources = set(str(listed).lower().split())
+            if not resources <= self._resources:
+                self._resources |= resources
+                self.version += 1
 
     def reach(self, start: Reach, job: ClassAd) -> Reach:
         """These names, and all that they lead to."""

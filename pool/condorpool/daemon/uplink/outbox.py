@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from condorpool.classad import Attrs
 from condorpool.wire.codec import pack
+from condorpool.wire.columns import Columns
 from condorpool.wire.messages.shard import MAX_AD_BYTES, Audit, Key, Update
 
 log = logging.getLogger(__name__)
@@ -84,7 +85,7 @@ class Outbox:
         if ad.parent and (key[0], ad.parent) not in self._told:
             return None
         if whole or old is None or old.parent != ad.parent:
-            return Update(*key, serial, parent=ad.parent, changed=ad.attrs)
+            return Update(*key, serial, parent=ad.parent, columns=Columns.of(ad.attrs))
         changed, removed = difference(old.attrs, ad.attrs)
         return Update(*key, serial, base, "", changed, removed) if changed or removed else None
 

@@ -12,6 +12,7 @@ import _thread
 import errno
 import logging
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -38,7 +39,7 @@ class Cell:
         pass
 
 
-class _Confining(Cell):
+class _Confining(Cell, ABC):
     def run(self, work: Callable[[], T]) -> T:
         def confined() -> T:
             self._enter()
@@ -54,8 +55,8 @@ class _Confining(Cell):
             raise OSError(errno.EACCES, os.strerror(errno.EACCES))
         return descriptor
 
-    def _enter(self) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _enter(self) -> None: ...
 
 
 class _Masked(_Confining):

@@ -6,6 +6,7 @@ all at once. They last as long as the connection, and later updates carry only w
 
 from msgspec import Raw
 
+from condorpool.wire.columns import Columns
 from condorpool.wire.identity import Role
 from condorpool.wire.message import Message, Record, Request, only
 from condorpool.wire.messages.attrs import Attrs
@@ -38,11 +39,13 @@ class Update(Record):
     serial: int
     """Rises with each update of this connection."""
     base: int = 0
-    """The serial of the update that this one amends. At 0, `changed` is the whole ad."""
+    """The serial of the update that this one amends. At 0, it brings the whole ad."""
     parent: str = ""
     changed: Attrs = {}
     removed: list[str] = []
     gone: bool = False
+    columns: Columns | None = None
+    """A whole ad, in a form that is quicker to take in than `changed`."""
 
 
 class Updates(Request[None]):
