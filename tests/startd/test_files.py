@@ -36,6 +36,22 @@ def test_new_and_changed_top_level_files_come_back(pool):
     assert (pool.work / "new").stat().st_mode & 0o777 == 0o750
 
 
+def test_each_job_on_a_claim_gets_its_inputs_as_sent_and_no_others(pool):
+    for name in ("shared", "own.0", "own.1", "own.2", "own.3"):
+        pool.write(name, "fresh\n")
+    script = """
+        ls -m shared own.*; cat shared own.*; stat -c %a shared
+        echo spoilt, and longer >> shared
+        case $1 in 1) chmod 400 shared;; 2) chmod 777 shared;; esac
+    """
+    inputs = "transfer_input_files = shared, own.$(Process)\ntransfer_output_files = own.$(Process)"
+    own = "arguments = $(Process)\noutput = out.$(Process)\nrequest_cpus = 4"
+    start(pool, script, SANDBOXED, inputs, own, count=4)
+    pool.run("condor_wait", "job.log")
+    outputs = [read(pool, f"out.{number}") for number in range(4)]
+    assert outputs == [f"own.{number}, shared\nfresh\nfresh\n644\n" for number in range(4)]
+
+
 @pytest.mark.parametrize(
     ("preserve", "names"),
     [("false", {"f", "whole/g", "h"}), ("true", {"a/f", "a/whole/g", "a/inside/h"})],

@@ -59,11 +59,19 @@ class ClassAd(MutableMapping[str, Stored]):
             value = _admitted(value)
         position = self.positions.get(name.lower())
         if position is None:
-            self._layout = self._layout.extended(name)
+            self._layout, _ = self._layout.extended((name,))
             self.positions = self._layout.positions
             self.cells.append(value)
         else:
             self.cells[position] = value
+
+    def assign(self, attrs: Mapping[str, Stored]) -> None:
+        """As `update`, but quicker where the same names are set on many ads."""
+        layout, positions = self._layout.extended(tuple(attrs))
+        self._layout, self.positions, cells = layout, layout.positions, self.cells
+        cells += [None] * (len(layout.names) - len(cells))
+        for position, value in zip(positions, attrs.values(), strict=True):
+            cells[position] = value if type(value) in _STORED_TYPES else _admitted(value)
 
     def __delitem__(self, name: str) -> None:
         """Remove this ad's own value. One that only the parent has is hidden by `undefined`."""

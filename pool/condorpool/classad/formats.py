@@ -28,8 +28,11 @@ _JSON_EXPRESSION: Final = r"(?s)/Expr\((.*)\)/"
 
 def long_form(attrs: Mapping[str, Stored]) -> str:
     """A line for each attribute, in alphabetical order and the old syntax."""
-    pairs = _alphabetical(attrs)
-    return "".join([f"{OLD.name(name)} = {OLD.value(value)}\n" for name, value in pairs])
+    return "".join([long_line(name, value) for name, value in _alphabetical(attrs)])
+
+
+def long_line(name: str, value: Stored) -> str:
+    return f"{OLD.name(name)} = {OLD.value(value)}\n"
 
 
 def new_form(attrs: Mapping[str, Stored]) -> str:

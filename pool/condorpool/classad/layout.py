@@ -27,9 +27,10 @@ class Layout:
         self.model: Sequence[Stored] = ()
         """The values of the last ad that offered to share them."""
 
-    def extended(self, name: str) -> Layout:
-        extend = _shared_extension if len(self.names) < MAX_SHARED_NAMES else _extension
-        return extend(self, name)
+    def extended(self, names: tuple[str, ...]) -> tuple[Layout, list[int]]:
+        """A layout that has these names too, and where they are in it."""
+        is_small = len(self.names) + len(names) <= MAX_SHARED_NAMES
+        return (_shared_extension if is_small else _extension)(self, names)
 
 
 def layout_of(names: tuple[str, ...]) -> Layout:
@@ -40,8 +41,14 @@ def _layout(names: tuple[str, ...]) -> Layout:
     return Layout(names, {name.lower(): position for position, name in enumerate(names)})
 
 
-def _extension(layout: Layout, name: str) -> Layout:
-    return Layout((*layout.names, name), layout.positions | {name.lower(): len(layout.names)})
+def _extension(layout: Layout, names: tuple[str, ...]) -> tuple[Layout, list[int]]:
+    spellings, positions = list(layout.names), dict(layout.positions)
+    for name in names:
+        if positions.setdefault(name.lower(), len(spellings)) == len(spellings):
+            spellings.append(name)
+    if len(spellings) > len(layout.names):
+        layout = layout_of(tuple(spellings))
+    return layout, [positions[name.lower()] for name in names]
 
 
 _shared_layout = lru_cache(1024)(_layout)

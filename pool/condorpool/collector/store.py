@@ -45,9 +45,7 @@ class AdSet:
         """Add or replace an ad, which the set takes over."""
         ad.share_values()
         ad.parent = parent.ad if parent else None
-        ad["MyType"], ad["Name"] = key
-        for name, value in self._fixed.items():
-            ad[name] = value
+        ad.assign({"MyType": key[0], "Name": key[1], **self._fixed})
         entry = self.entries.get(key)
         if entry and entry.parent is not parent:
             self.remove(key)

@@ -124,8 +124,7 @@ class Slot:
 
 
 def amend(ad: ClassAd, change: Change) -> None:
-    for name, value in change.changed.items():
-        ad[name] = value
+    ad.assign(change.changed)
     for name in change.removed:
         ad.pop(name, None)
 

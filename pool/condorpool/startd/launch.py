@@ -15,6 +15,7 @@ from condorpool.job.resources import resource_names
 from condorpool.job.words import argv_of, environment_of, read_environment
 
 JOB_AD, MACHINE_AD = ".job.ad", ".machine.ad"
+_HERE = re.compile(r"^(\./+)+")
 
 
 class Launch(NamedTuple):
@@ -124,7 +125,7 @@ def _names_in_a_sandbox(job: ClassAd, stdin: str, out: str, err: str) -> list[st
 
 def _named(job: ClassAd, what: str) -> str:
     """Without a leading `./`, so that two streams to one file are known as such."""
-    path = re.sub(r"^(\./+)+", "", job.text(what))
+    path = _HERE.sub("", job.text(what))
     return "" if path == os.devnull else path
 
 

@@ -197,7 +197,9 @@ class Runner:
                 self.folder.new_name(), self._isolation, stage.slot
             )
         workspace = self._workspaces[stage.claim]
-        sandbox = workspace.new_sandbox("dir_{}.{}_{}".format(*stage.key.attempt), stage.job)
+        name = "dir_{}.{}_{}".format(*stage.key.attempt)
+        inputs = [] if execution.in_place or stage.checkpoint else stage.inputs
+        sandbox = workspace.new_sandbox(name, stage.job, inputs)
         execution.sandbox, execution.cell = sandbox, workspace.cell
         temporary = self.folder.shortened(sandbox.path)
         execution.plan = partial(

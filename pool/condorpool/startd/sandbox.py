@@ -32,14 +32,19 @@ class Sandbox:
         self.path = path
         self._inputs: dict[str, tuple[int, int]] = {}
         """The size and time that each top-level input had when it arrived."""
+        self._spares: set[str] = set()
+        """An earlier job's inputs. Writing over a file is much cheaper than making one."""
 
     @contextmanager
     def receive(self, file: File, is_input: bool = True) -> Iterator[int]:
         """Create a file, for the caller to fill. No process of the job may be running."""
         path = self._place(file.name)
-        descriptor = os.open(path, _WRITING | os.O_TRUNC, 0o600)
+        is_spare = file.name in self._spares
+        descriptor = os.open(path, _WRITING | (0 if is_spare else os.O_TRUNC), 0o600)
         try:
             yield descriptor
+            if is_spare:
+                os.ftruncate(descriptor, file.size)
             os.fchmod(descriptor, file.mode & 0o777 | stat.S_IRUSR)
             if is_input and "/" not in file.name:
                 # Dated back, since a quick job can change a file within one tick of the clock.
@@ -67,11 +72,21 @@ class Sandbox:
         finally:
             os.close(descriptor)
 
-    def empty(self, names: Iterable[str]) -> None:
+    def empty(self, listing: Listing) -> None:
+        """Remove these files, but for inputs that can be written over. `renew` must follow."""
         os.chmod(self.path, 0o700)
-        for name in names:
-            os.unlink(f"{self.path}/{name}")
-            self._inputs.pop(name, None)
+        self._spares = {n for n in listing if n in self._inputs and can_overwrite(listing[n])}
+        for name in listing.keys() - self._spares:
+            self._remove(name)
+
+    def renew(self, path: str, inputs: Iterable[File]) -> None:
+        """Move an emptied sandbox, for a job that is to be given these files."""
+        self.move(path)
+        if self._spares:
+            unwanted = self._spares - {file.name for file in inputs if file.kind == "file"}
+            self._spares -= unwanted
+            for name in unwanted:
+                self._remove(name)
 
     def is_unchanged(self, name: str, status: os.stat_result) -> bool:
         return self._inputs.get(name) == _signature(status)
@@ -91,6 +106,10 @@ class Sandbox:
     def move(self, path: str) -> None:
         os.rename(self.path, path)
         self.path = path
+
+    def _remove(self, name: str) -> None:
+        os.unlink(f"{self.path}/{name}")
+        self._inputs.pop(name, None)
 
     @contextmanager
     def _find(self, name: str) -> Iterator[tuple[int, str]]:
@@ -113,6 +132,11 @@ class Sandbox:
         if len(parts) > 1:
             os.makedirs(os.path.dirname(path), exist_ok=True)
         return path
+
+
+def can_overwrite(status: os.stat_result) -> bool:
+    """Whether a plain file may be written, and that would show under no other name."""
+    return status.st_nlink == 1 and bool(status.st_mode & stat.S_IWUSR)
 
 
 def write_all(descriptor: int, data: bytes) -> None:

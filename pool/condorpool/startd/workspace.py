@@ -5,14 +5,13 @@ job does, so a sandbox that is easily emptied serves the next job under a new na
 """
 
 import os
-import stat
 from functools import lru_cache
 
 from condorpool.classad import Attrs, ClassAd, Stored
-from condorpool.classad.formats import long_form
+from condorpool.classad.formats import long_line
 from condorpool.startd.launch import JOB_AD, MACHINE_AD, slot_variables
 from condorpool.startd.linux.isolation import Isolation
-from condorpool.startd.sandbox import Listing, Sandbox
+from condorpool.startd.sandbox import Listing, Sandbox, can_overwrite
 from condorpool.wire.messages.files import File
 
 
@@ -32,11 +31,12 @@ class Workspace:
         self._differing: list[str] = []
         self._common_text = b""
 
-    def new_sandbox(self, name: str, job: ClassAd) -> Sandbox:
+    def new_sandbox(self, name: str, job: ClassAd, inputs: list[File]) -> Sandbox:
+        """It may hold files under the names of these inputs, which must all be placed."""
         path = f"{self.folder}/{name}"
         sandbox, self._emptied = self._emptied, None
         if sandbox:
-            sandbox.move(path)
+            sandbox.renew(path, inputs)
         else:
             sandbox = Sandbox(path)
             sandbox.place(File(MACHINE_AD, data=_text(self._slot.flat())))
@@ -48,10 +48,10 @@ class Workspace:
         job_ad, machine_ad = listing.get(JOB_AD), listing.get(MACHINE_AD)
         if not (job_ad and machine_ad and sandbox.is_unchanged(MACHINE_AD, machine_ad)):
             return False
-        if job_ad.st_nlink > 1 or not job_ad.st_mode & stat.S_IWUSR:
+        if not can_overwrite(job_ad):
             return False
         try:
-            sandbox.empty(listing.keys() - {JOB_AD, MACHINE_AD})
+            sandbox.empty({name: listing[name] for name in listing.keys() - {JOB_AD, MACHINE_AD}})
         except OSError:
             return False
         self._emptied = sandbox
@@ -73,4 +73,4 @@ def _text(attrs: Attrs) -> bytes:
 
 @lru_cache(maxsize=1024, typed=True)
 def _line(name: str, value: Stored) -> bytes:
-    return b"" if value is None else long_form({name: value}).encode(errors="replace")
+    return b"" if value is None else long_line(name, value).encode(errors="replace")
