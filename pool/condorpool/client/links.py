@@ -18,6 +18,7 @@ from condorpool.wire.message import Request, Stream
 from condorpool.wire.settings import CLUSTER, Settings
 
 if TYPE_CHECKING:
+    from condorpool.client.ahead import Ahead
     from condorpool.wire.messages.collector import WhoAmI
 
 COLLECTOR, NEGOTIATOR = Role.COLLECTOR.value, Role.NEGOTIATOR.value
@@ -32,6 +33,7 @@ class Links:
         self.profile = profile
         self._settings = profile.settings()
         self._idle: dict[str, list[BlockingConnection]] = {}
+        self._dialling: dict[str, Ahead[BlockingConnection]] = {}
 
     @property
     def settings(self) -> Settings:
@@ -85,7 +87,8 @@ class Links:
         try:
             connection = idle.pop()
         except IndexError:
-            connection = self.connect(peer)
+            ahead = self._dialling.pop(peer, None)
+            connection = ahead.result() if ahead else self.connect(peer)
         try:
             yield connection
         except BaseException as error:
@@ -95,6 +98,12 @@ class Links:
             raise
         if not connection.closed:
             idle.append(connection)
+
+    def dial_ahead(self, peer: str) -> None:
+        """Begin on the connection for the next request, which gets the error if there is one."""
+        from condorpool.client.ahead import Ahead
+
+        self._dialling[peer] = Ahead(lambda: self.connect(peer))
 
     def connect(self, peer: str, patience: float = RESTART_PATIENCE) -> BlockingConnection:
         """A new connection, which the caller closes."""
