@@ -171,7 +171,7 @@ class Job:
             yield self.undelivered
 
     def own(self) -> Attrs:
-        if isinstance(self._ad, ClassAd):
+        if not isinstance(self._ad, bytes):
             return self._ad.own()
         attrs = unpack(self._ad, wire.Attrs)
         attrs["ProcId"] = self.proc
@@ -185,13 +185,12 @@ class Job:
     @property
     def ad(self) -> ClassAd:
         """For reading. Changes go through `Queue.update`."""
-        return self._ad if isinstance(self._ad, ClassAd) else ClassAd(self.own(), self.cluster.ad)
+        return ClassAd(self.own(), self.cluster.ad) if isinstance(self._ad, bytes) else self._ad
 
     def set(self, attrs: Attrs) -> None:
         self._ad = ad = self.ad
         self.changed = True
-        for name, value in attrs.items():
-            ad[name] = value
+        ad.assign(attrs)
 
     def unset(self, *names: str) -> None:
         """Remove attributes that the schedd itself had set."""

@@ -7,7 +7,7 @@ the table of transitions.
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from condorpool.classad import Attrs, ClassAd
+from condorpool.classad import Attrs, ClassAd, Expr
 from condorpool.classad.values import readable
 from condorpool.job import JobId, Status
 from condorpool.job.events import DELIVERY, DETAILS, ROUTING, EventKind
@@ -175,11 +175,12 @@ def values_of(ad: ClassAd, names: tuple[str, ...]) -> Attrs:
     """Those of these attributes that have a plain value, in a form that can be stored and sent."""
     values: Attrs = {}
     for name in names:
-        value = ad.evaluate(name)
-        if value is None:
+        if (stored := ad.get(name)) is None:
             continue
-        if isinstance(value, str):
-            values[name] = value if value is ad[name] else readable(value[:MAX_COMPUTED])
+        if type(stored) is not Expr:
+            values[name] = stored
+        elif isinstance(value := stored.evaluate(ad), str):
+            values[name] = readable(value[:MAX_COMPUTED])
         elif isinstance(value, (int, float)):
             values[name] = value
     return values
