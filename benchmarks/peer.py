@@ -157,7 +157,7 @@ def _relink(prefix: Path) -> None:
                 subprocess.run([*patchelf, *changes, f"{prefix}/lib:{libraries}", path])
 
 
-def wait_for(condition: Callable[[], object], timeout: float = 60, step: float = 0.05) -> float:
+def time_until(condition: Callable[[], object], timeout: float = 60, step: float = 0.05) -> float:
     """The seconds that it took until `condition()` was true."""
     began = time.monotonic()
     while not condition():
@@ -205,7 +205,7 @@ class Peer:
                     os.waitpid(pid, os.WNOHANG)
             return not descendants(os.getpid())
 
-        wait_for(all_gone, 30)
+        time_until(all_gone, 30)
 
     def run(self, *argv: str, stdin: str | None = None, check: bool = True) -> str:
         """What a tool prints."""
@@ -239,7 +239,7 @@ def _isolated(work: Callable[[Peer], T], prefix: Path, top: Path, cpus: int, kno
     _expose(prefix)
     _isolate(folder)
     with Peer(prefix, folder, cpus, knobs) as peer:
-        wait_for(peer.is_ready, step=0.25)
+        time_until(peer.is_ready, step=0.25)
         return work(peer)
 
 

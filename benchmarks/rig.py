@@ -3,18 +3,27 @@
 import contextlib
 import io
 import threading
+import time
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Self
 
 from condorpool.wire.identity import Identity, Role
+from condorpool.wire.messages.negotiator import QueryShares
+from condorpool.wire.messages.queue import CountJobs
 from condorpool.wire.messages.shard import Holds
 from tests.collector.support import Rig, cpu_seconds
-from tests.harness import Pool
+from tests.harness import Pool, wait_for
 
 COLLECTOR = Identity(Role.COLLECTOR, "collector")
 MODEL_AD = Path(__file__).with_name("slot.ad")
 """A static slot of HTCondor 25, with its 157 attributes."""
+_QUESTIONS = {
+    "shard-0": (COLLECTOR, Holds([])),
+    "negotiator": (None, QueryShares()),
+    "schedd-0": (None, CountJobs()),
+}
 
 
 @contextlib.contextmanager
@@ -37,31 +46,53 @@ async def collector(shards: int = 1, **config: object) -> AsyncIterator[Rig]:
 
 
 class StallWatch:
-    """The most work that a shard did before it answered a question that costs it nothing.
+    """The most work that a daemon did before it answered a question that costs it nothing.
 
     This is its CPU time, so that the load generator's share of the cores does not count.
     """
 
-    def __init__(self, rig: Rig) -> None:
+    def __init__(self, pool: Pool, daemon: str) -> None:
+        identity, self._question = _QUESTIONS[daemon]
+        self._pid, self._connection = pid_of(pool, daemon), pool.connect(daemon, identity)
+        self._stop, self._thread = threading.Event(), threading.Thread(target=self._probe)
         self._longest = 0.0
-        stop = threading.Event()
-        thread = threading.Thread(target=self._probe, args=(rig, stop))
-        thread.start()
-        rig.callback(thread.join)
-        rig.callback(stop.set)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop.set()
+        self._thread.join()
+        self._connection.close()
 
     def take(self) -> float:
         """In milliseconds, since the last call."""
         longest, self._longest = self._longest, 0.0
         return 1000 * longest
 
-    def _probe(self, rig: Rig, stop: threading.Event) -> None:
-        pid = rig.shard_pid(0)
-        with rig.pool.connect("shard-0", COLLECTOR) as shard:
-            while not stop.wait(0.02):
-                asked = cpu_seconds(pid)
-                shard.call(Holds([]))
-                self._longest = max(self._longest, cpu_seconds(pid) - asked)
+    def _probe(self) -> None:
+        while not self._stop.wait(0.02):
+            asked = cpu_seconds(self._pid)
+            self._connection.call(self._question)
+            self._longest = max(self._longest, cpu_seconds(self._pid) - asked)
+
+
+def pid_of(pool: Pool, daemon: str) -> int:
+    if daemon.startswith("shard-"):
+        return int((pool.state("collector") / f"{daemon}.pid").read_text())
+    return pool.pid(daemon)
+
+
+def settle(pid: int, patience: float = 1200) -> None:
+    """Wait until a process has nothing left to do."""
+
+    def is_idle() -> bool:
+        before = cpu_seconds(pid)
+        time.sleep(0.3)
+        return cpu_seconds(pid) - before < 0.05
+
+    wait_for(is_idle, patience)
 
 
 def print_table(header: list[str], rows: list[list[object]]) -> None:

@@ -18,7 +18,7 @@ from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.peer import DOMAIN, TUNED, Peer, find_prefix, wait_for, with_peer
+from benchmarks.peer import DOMAIN, TUNED, Peer, find_prefix, time_until, with_peer
 from condorpool.spec import API_VERSION, KIND
 
 FACTORS = {"carol": 4000, "bob": 2000, "alice": 1000}
@@ -47,7 +47,7 @@ def measure(timing: Timing) -> dict[str, float]:
         tool("condor_userprio", "-setfactor", f"{user}@{DOMAIN}", str(factor))
     for user in FACTORS:
         tool("condor_submit", stdin=JOBS.format(user=user))
-        wait_for(running, step=0.25)
+        time_until(running, step=0.25)
     time.sleep(timing.settle)
     seen: Counter[str] = Counter()
     end = time.monotonic() + timing.seconds

@@ -17,7 +17,7 @@ from typing import TypeVar
 from unittest.mock import patch
 
 import condorpool
-from benchmarks.peer import TUNED, Peer, descendants, wait_for, with_peer
+from benchmarks.peer import TUNED, Peer, descendants, time_until, with_peer
 from benchmarks.rig import COLLECTOR, MODEL_AD, running_pool
 from benchmarks.streamer import Streamer
 from condorpool.classad.formats import read_ads
@@ -90,7 +90,7 @@ class Side(ABC):
             time.sleep(0.3)
             return self.cpu(daemon) - before < 0.03
 
-        wait_for(is_idle, PATIENCE)
+        time_until(is_idle, PATIENCE)
 
     def pause(self, daemon: str, stop: bool = True) -> None:
         for pid in self.pids(daemon):
@@ -158,7 +158,7 @@ class Theirs(Side):
     def restart_schedd(self) -> float:
         (old,) = self.pids("schedd")
         os.kill(old, signal.SIGKILL)
-        wait_for(lambda: set(self.pids("schedd")) - {old}, step=0.005)
+        time_until(lambda: set(self.pids("schedd")) - {old}, step=0.005)
         return time.monotonic()
 
     def streamer(self, count: int) -> Callable[[], object]:
@@ -180,7 +180,7 @@ class Theirs(Side):
         self.run("condor_submit", stdin=jobs)
         before = self.cpu("negotiator")
         self.pause("negotiator", stop=False)
-        wait_for(lambda: log.read_text().count("Successfully matched") >= count, PATIENCE, 0.25)
+        time_until(lambda: log.read_text().count("Successfully matched") >= count, PATIENCE, 0.25)
         return self.cpu("negotiator") - before
 
 
@@ -215,7 +215,7 @@ class Ours(Side):
         shape = f"--workers={count // SLOTS_EACH}", f"--slots={SLOTS_EACH}", "--static", "--unlike"
         behaviour = f"--ad={MODEL_AD}", "--update-rate=0", "--job-seconds=100000"
         start_loadgen(self._pool, *shape, *behaviour)
-        wait_for(lambda: self._shard_figure("Ads") >= count, PATIENCE, 0.25)
+        time_until(lambda: self._shard_figure("Ads") >= count, PATIENCE, 0.25)
         self.settle("collector")
 
     def update_slots(self, count: int) -> float:
@@ -224,7 +224,9 @@ class Ours(Side):
         start_loadgen(self._pool, "--workers=100", "--update-rate=30", "--prefix=busy", name="busy")
         samples = []
         for updates in (known + 5000, known + 5000 + count):
-            wait_for(lambda goal=updates: self._shard_figure("UpdatesTotal") > goal, PATIENCE, 0.5)
+            time_until(
+                lambda goal=updates: self._shard_figure("UpdatesTotal") > goal, PATIENCE, 0.5
+            )
             samples.append((self._shard_figure("UpdatesTotal"), self.cpu("collector")))
         self._pool.kill("busy")
         return (samples[1][1] - samples[0][1]) / (samples[1][0] - samples[0][0])
@@ -235,7 +237,7 @@ class Ours(Side):
         before = self.cpu("negotiator")
         self.run("condor_submit", stdin=jobs)
         with self._pool.connect("schedd-0") as schedd:
-            wait_for(lambda: schedd.call(CountJobs()).get(Status.RUNNING) == count, PATIENCE)
+            time_until(lambda: schedd.call(CountJobs()).get(Status.RUNNING) == count, PATIENCE)
         return self.cpu("negotiator") - before
 
     def _shard_figure(self, name: str) -> int:

@@ -43,7 +43,7 @@ async def update_cost(rig: Rig) -> float:
 
 async def measure(slots: int, each: int) -> list[object]:
     async with collector() as rig:
-        shard, stalls = rig.shard_pid(0), StallWatch(rig)
+        shard, stalls = rig.shard_pid(0), rig.enter_context(StallWatch(rig.pool, "shard-0"))
         cpu, memory = cpu_seconds(shard), resident_bytes(shard)
         shape = (f"--workers={slots // each}", f"--slots={each}", "--static", "--unlike")
         start_loadgen(rig.pool, *shape, f"--ad={MODEL_AD}", "--update-rate=0")
