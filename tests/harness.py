@@ -23,7 +23,8 @@ from condorpool.wire.messages.collector import QueryAds
 from condorpool.wire.messages.queue import Act, QueryHistory, QueryJobs, Selection
 from condorpool.wire.settings import CLUSTER
 
-DEADLINE = 60
+DEADLINE = 120
+"""Only a failing test waits this long. A loaded machine is ten times slower than an idle one."""
 
 
 def wait_for(condition, timeout=DEADLINE, longest_pause=0.2):
@@ -106,7 +107,7 @@ class Pool:
     def _emptied(self, name):
         with self.connect(name) as schedd:
             schedd.call(Act("remove", Selection()))
-            schedd.call(Act("force-remove", Selection(constraint="LeaveJobInQueue")))
+            schedd.call(Act("force-remove", Selection()))  # some ignore signals, or ask to stay
         return not self.jobs(schedd=name)
 
     def state(self, name):

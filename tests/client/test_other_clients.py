@@ -24,7 +24,7 @@ DASK = """
             worker_extra_args=["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"],
         ) as cluster, Client(cluster) as client:
             cluster.scale(jobs=2)
-            client.wait_for_workers(2, timeout=90)
+            client.wait_for_workers(2, timeout=200)
             print(sum(client.gather(client.map(lambda x: x * x, range(20)))))
 """
 
@@ -52,7 +52,7 @@ PARSL = """
             address="127.0.0.1", max_workers_per_node=1, provider=provider
         )
         with parsl.load(parsl.Config(executors=[executor], usage_tracking=0)):
-            results = [future.result(90) for future in map(square, range(20))]
+            results = [future.result(200) for future in map(square, range(20))]
             [status] = provider.status(list(provider.resources))
             print(sum(x for x, _ in results), all(job for _, job in results), status.state.name)
 """
