@@ -109,7 +109,8 @@ def test_the_operator_relieves_an_overloaded_shard_as_far_as_it_is_allowed(names
     untuned = settled(pool)["tuning"]
     job, before = HeldOpen(pool), lives(pool)
     job.machines()
-    with guest(pool, "condorpool.loadgen", "--flood", "--static", f"--workers={SIMULATED}"):
+    flood = ("--flood", "--static", "--slots=12", f"--workers={SIMULATED}")
+    with guest(pool, "condorpool.loadgen", *flood):
         advice = await_overload(pool, "advice", "spec.collector.shards")
         assert "the busiest of 1 shards had a duty cycle of" in advice["evidence"]
         assert {"UPDATE_INTERVAL", "autoscale.maxStarting"} < tuning(pool, "advice").keys()
