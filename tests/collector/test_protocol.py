@@ -143,16 +143,28 @@ def test_a_follower_that_never_reads_is_owed_one_note_for_each_ad():
     assert all(len(note) <= MAX_NOTED_NAMES for note in path.follower.backlog.values())
 
 
+def collector_objects():
+    ours = ("condorpool.collector", "condorpool.daemon.uplink")
+    return [each for each in gc.get_objects() if str(type(each).__module__).startswith(ours)]
+
+
 def test_a_sender_that_leaves_is_freed_without_the_garbage_collector():
-    gc.collect()
     path = Path()
     for name in NAMES:
         path.publish(name, {"A": 1})
     path.send("tcp")
     while path.tcp:
         path.deliver_tcp()
-    del path
-    assert gc.collect() == 0
+    gc.collect()  # whatever earlier tests have left
+    held = len(collector_objects())
+    gc.disable()
+    try:
+        del path
+        left = len(collector_objects())
+    finally:
+        gc.enable()
+    gc.collect()
+    assert len(collector_objects()) == left < held
 
 
 def test_an_ad_cannot_grow_past_its_limit_by_small_changes():
