@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from e2e.harness import ROOT, run, wait_for
+from e2e.harness import DEADLINE, ROOT, run, wait_for
 
 pytestmark = pytest.mark.together
 
@@ -67,7 +67,7 @@ def test_env_points_htcondors_names_at_the_pool(pool):
 def test_rbac_decides_who_one_is(pool):
     grant(pool, "carol", "test-user-bob-smith")
     cluster = pool.condor("--as", "carol", "submit", "-terse", input=JOB).stdout.split(".")[0]
-    pool.wait("log")
+    pool.condor("--as", "carol", "wait", "-wait", DEADLINE, "log")  # her courier writes it
     wait_for(lambda: pool.table("history", cluster, "-af", "Owner") == [["Bob.Smith"]])
 
     refused = pool.condor("--as", "carol", "--credential", "alice", "q", check=False)
