@@ -5,6 +5,8 @@ from collections import Counter
 
 import pytest
 
+from condorpool.wire.messages.collector import Drain
+from condorpool.wire.messages.queue import Act, Selection
 from tests.harness import wait_for, workers
 from tests.negotiator.support import sleepers
 
@@ -92,14 +94,18 @@ def test_a_frozen_schedd_keeps_its_limit_through_a_restart_and_blocks_nobody(mak
 
 
 def test_what_was_proposed_to_a_frozen_schedd_goes_to_another(make_pool):
-    pool = make_pool(schedd={"replicas": 2})
-    pool.start("collector", "negotiator", "schedd-0", "schedd-1")
+    """No process is started while it is frozen: that could take until its heartbeat is missed."""
+    pool, worker = make_pool(schedd={"replicas": 2}).start(), "worker-default-0"
+    pool.run("condor_drain", worker)
+    pool.submit(sleepers(4, "hold = true"), "-name", "schedd-0", user="bob")
     pool.submit(sleepers(4), "-name", "schedd-1", user="alice")
     wait_for(lambda: userprio(pool, "-af", "IdleJobs").stdout.split() == ["4"])
     pool.signal("schedd-1", signal.SIGSTOP)
     try:
-        pool.start()
-        pool.submit(sleepers(4), "-name", "schedd-0", user="bob")
+        with pool.connect("collector") as collector, pool.connect("schedd-0") as schedd:
+            collector.call(Drain(worker, "admin", cancel=True))
+            wait_for(lambda: pool.ads("Negotiator", 'SilentSchedds == "schedd-1"'))
+            schedd.call(Act("release", Selection()))
         wait_for(lambda: running(pool) == {"bob": 4})
         assert "lost schedd-1" not in pool.log("negotiator")
     finally:
