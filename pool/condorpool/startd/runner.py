@@ -46,8 +46,9 @@ from condorpool.wire.connection import Connection
 from condorpool.wire.errors import Refused, Unreachable, WireError
 from condorpool.wire.messages.worker import JobEnded, SaveCheckpoint
 
-TURN = 0.004
-"""Seconds for which jobs are started before the event loop gets on with other things."""
+TURN = 0.03
+"""Seconds for which jobs are started before the event loop gets on with other things. Results then
+go out together, which costs both sides less for each job than a trickle does."""
 NO_ROOM = 128 << 10
 """With fewer bytes free than this, a job's last writes have probably failed."""
 EVICTION_SAVE_TIME = 600.0
@@ -172,8 +173,10 @@ class Runner:
 
     def _stage_some(self) -> None:
         stop = time.monotonic() + TURN
-        while self._unstaged and time.monotonic() < stop:
-            self._prepare(self._unstaged.popleft())
+        # With more than half in one batch, the worker would idle while the schedd answers it.
+        for _ in range((len(self.executions) + 1) // 2):
+            if self._unstaged and time.monotonic() < stop:
+                self._prepare(self._unstaged.popleft())
         if self._unstaged:
             self._loop.call_soon(self._stage_some)
 
