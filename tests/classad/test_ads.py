@@ -25,6 +25,15 @@ def test_a_second_spelling_cannot_shadow_the_later_value():
     assert (len(ad), ad["owner"], Expr("owner").evaluate(ad)) == (1, "ann", "ann")
 
 
+def test_assigning_many_attributes_is_setting_each():
+    changes = {"requestcpus": 2, "Owner": "ann", "OWNER": "bob", "Odd": [1]}
+    one, other, untouched = (ClassAd({"RequestCpus": 1}) for _ in range(3))
+    one.assign(changes)
+    other.update(changes)
+    assert one.own() == other.own() == {"RequestCpus": 2, "Owner": "bob", "Odd": Expr("error")}
+    assert untouched.own() == {"RequestCpus": 1}
+
+
 def test_ads_with_the_same_names_stay_apart():
     attrs = {"A": 1}
     one, other = ClassAd(attrs), ClassAd(attrs)

@@ -1,4 +1,5 @@
 from condorpool.negotiator.reports import bounds
+from condorpool.wire.messages.negotiator import EditAccount
 from tests.negotiator.support import World, job
 
 
@@ -13,6 +14,13 @@ def test_a_limit_has_the_room_that_claims_leave():
     world.submit(limited, 2)
     assert rooms(world.run(), limited) == {"limit db": (3, 2)}
     assert rooms(world, job()) == {}
+
+
+def test_a_ceiling_holds_back_its_own_submitter_only():
+    world = World()
+    world.pool.ledger.edit(EditAccount(change="ceiling", submitter="alice", value=3), world.now)
+    assert rooms(world, job("alice")) == {"share alice": (3, None)}
+    assert rooms(world, job("bob")) == {}
 
 
 def test_only_a_quota_that_no_growth_would_lift_holds_jobs_back():

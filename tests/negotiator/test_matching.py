@@ -82,6 +82,23 @@ def test_a_static_slot_takes_one_job_and_weighs_all_its_cores():
     assert [(p.slot, p.weight) for p in world.round()] == [("slot1@w-0", 2), ("slot2@w-0", 2)]
 
 
+@pytest.mark.parametrize(
+    "needs", [{"RequestGPUs": 1}, {"RequestDisk": 10**15}, {"RequestDisk": Expr("TARGET.Disk + 1")}]
+)
+def test_a_static_slot_gets_no_job_that_asks_for_more_whatever_it_says(needs):
+    world = World().worker(NUM_SLOTS=1, attrs={"Requirements": True})
+    world.submit(job(**needs))
+    assert world.round() == []
+
+
+def test_slots_whose_values_only_python_takes_for_equal_are_told_apart():
+    world = World()
+    for name, flag in {"a": 1, "b": 1.0, "c": "1", "d": True}.items():
+        world.worker(name, cpus=1, attrs={"Flag": flag})
+    world.submit(job(requirements="TARGET.Flag =?= true"), 4)
+    assert [proposal.machine for proposal in world.round()] == ["d"]
+
+
 def test_an_advertised_slot_is_never_proposed():
     world = World()
     world.change("x", shard=-1, whole=True, changed={"Cpus": 1, "Memory": 999, "Disk": 9})
