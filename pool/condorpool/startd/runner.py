@@ -91,7 +91,7 @@ class Runner:
         self.executions[stage.key] = execution
         self._unstaged.append(execution)
         if len(self._unstaged) == 1:
-            self._loop.call_soon(self._stage_some)
+            self._stage_after_sending()
 
     def spawn(self, key: Key, uptime: float) -> None:
         execution = self.executions[key]
@@ -171,6 +171,10 @@ class Runner:
 
     # Before the job runs
 
+    def _stage_after_sending(self) -> None:
+        """This turn's results go first, so that the schedd works on them while jobs are started."""
+        self._loop.call_soon(self._loop.call_soon, self._stage_some)
+
     def _stage_some(self) -> None:
         stop = time.monotonic() + TURN
         # With more than half in one batch, the worker would idle while the schedd answers it.
@@ -178,7 +182,7 @@ class Runner:
             if self._unstaged and time.monotonic() < stop:
                 self._prepare(self._unstaged.popleft())
         if self._unstaged:
-            self._loop.call_soon(self._stage_some)
+            self._stage_after_sending()
 
     def _prepare(self, execution: Execution) -> None:
         stage = execution.stage
