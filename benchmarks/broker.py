@@ -27,6 +27,7 @@ from condorpool.daemon.uplink.placement import shard_of
 from condorpool.wire.address import Address
 from condorpool.wire.blocking import BlockingConnection
 from condorpool.wire.codec import pack
+from condorpool.wire.columns import Columns
 from condorpool.wire.connection import Connection
 from condorpool.wire.identity import Role, tls_context
 from condorpool.wire.messages.collector import Summarize
@@ -109,7 +110,8 @@ async def join(rig: Rig, name: str, shards: int) -> tuple[str, Connection]:
 
 async def resend_whole_ads(workers: list[tuple[str, Connection]], rate: float) -> None:
     """As HTCondor's workers do. The load generator's own changes cost it more than a shard."""
-    ad, turns, serials = Raw(pack(read_ads(MODEL_AD.read_text())[0])), cycle(workers), count(1)
+    ad = Raw(pack(Columns.of(read_ads(MODEL_AD.read_text())[0])))
+    turns, serials = cycle(workers), count(1)
     due, last = 0.0, time.monotonic()
     while True:
         await asyncio.sleep(0.01)
@@ -117,7 +119,7 @@ async def resend_whole_ads(workers: list[tuple[str, Connection]], rate: float) -
         due += min(elapsed, 0.25) * rate / CORES
         for name, connection in islice(turns, int(due)):
             slots = (f"slot{number}@{name}" for number in range(CORES))
-            updates = [Update("Machine", slot, next(serials), changed=ad) for slot in slots]
+            updates = [Update("Machine", slot, next(serials), columns=ad) for slot in slots]
             if not connection.congested:
                 connection.send(Updates([Raw(pack(update)) for update in updates]))
         due %= 1

@@ -17,11 +17,13 @@ from msgspec import Raw
 from benchmarks.rig import collector, print_table
 from condorpool.cli.advertise import BATCH_NAMES
 from condorpool.wire.codec import pack
+from condorpool.wire.columns import Columns
 from condorpool.wire.messages.collector import Advertise, Invalidate
 from condorpool.wire.messages.shard import Enlist, Join, Update, Updates
 from tests.collector.support import WORKER, Rig, cpu_seconds, slot
 
 REMOVALS, ROUNDS, BATCH = 2000, 3, 500
+ONE_CPU = Columns.of({"Cpus": 1})
 
 
 async def withdraw(size: int) -> AsyncGenerator[float, None]:
@@ -35,7 +37,7 @@ async def withdraw(size: int) -> AsyncGenerator[float, None]:
 
         async def add(names: list[str]) -> None:
             for start in range(0, len(names), BATCH):
-                send(names[start : start + BATCH], parent="slot1@w", changed={"Cpus": 1})
+                send(names[start : start + BATCH], parent="slot1@w", columns=ONE_CPU)
                 await worker.call(Enlist())
 
         worker.send(Join("w", 1, 0.0, "cluster", "token"))

@@ -84,15 +84,15 @@ def pid_of(pool: Pool, daemon: str) -> int:
     return pool.pid(daemon)
 
 
-def settle(pid: int, patience: float = 1200) -> None:
-    """Wait until a process has nothing left to do."""
+def settle(*pids: int) -> None:
+    """Wait until these processes have nothing left to do."""
 
     def is_idle() -> bool:
-        before = cpu_seconds(pid)
+        before = sum(map(cpu_seconds, pids))
         time.sleep(0.3)
-        return cpu_seconds(pid) - before < 0.05
+        return sum(map(cpu_seconds, pids)) - before < 0.05
 
-    wait_for(is_idle, patience)
+    wait_for(is_idle, 1200)
 
 
 def print_table(header: list[str], rows: list[list[object]]) -> None:

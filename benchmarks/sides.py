@@ -18,7 +18,7 @@ from unittest.mock import patch
 
 import condorpool
 from benchmarks.peer import TUNED, Peer, descendants, time_until, with_peer
-from benchmarks.rig import COLLECTOR, MODEL_AD, running_pool
+from benchmarks.rig import COLLECTOR, MODEL_AD, running_pool, settle
 from benchmarks.streamer import Streamer
 from condorpool.classad.formats import read_ads
 from condorpool.job import Status
@@ -83,14 +83,7 @@ class Side(ABC):
         return sum(1024 * int(rollup.partition("Pss:")[2].split()[0]) for rollup in rollups)
 
     def settle(self, daemon: str) -> None:
-        """Wait until the daemon has nothing left to do."""
-
-        def is_idle() -> bool:
-            before = self.cpu(daemon)
-            time.sleep(0.3)
-            return self.cpu(daemon) - before < 0.03
-
-        time_until(is_idle, PATIENCE)
+        settle(*self.pids(daemon))
 
     def pause(self, daemon: str, stop: bool = True) -> None:
         for pid in self.pids(daemon):

@@ -24,7 +24,7 @@ from tests.collector.support import (
 WINDOW = 4.0
 HEADER = [
     *("slots", "first ad µs", "update µs", "KB an ad", "all processes MB"),
-    *("summary s", "full query s", "stall ms: loading", "querying", "following"),
+    *("summary s", "full query s", "stall ms: loading", "querying", "following", "leaving"),
 ]
 
 
@@ -63,9 +63,12 @@ async def measure(slots: int, each: int) -> list[object]:
         feed = Feed(rig.member("negotiator", NEGOTIATOR), ["Machine"], lambda *_: None)
         rig.spawn(feed.run())
         await eventually(lambda: feed.synced, timeout=600)
+        following = stalls.take()
+        rig.pool.kill("loadgen")
+        await rig.until("ShardIndex == 0 && Workers == 0", "Collector", timeout=600)
         costs = [1e6 * first, 1e6 * update, size / 1024, whole / 2**20]
         times = [summarized - started, queried - summarized]
-        return [slots, *costs, *times, loading, querying, stalls.take()]
+        return [slots, *costs, *times, loading, querying, following, stalls.take()]
 
 
 async def main(sizes: list[int], each: int) -> None:

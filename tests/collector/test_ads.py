@@ -116,7 +116,7 @@ async def test_a_worker_cannot_pose_as_another(rig):
         (NEGOTIATOR, Update("Collector", A, 1), "may not publish"),
         (WORKER, Update("Machine", f"slot1@{B}", 1), "must end in"),
         (WORKER, Update("Machine", A, 1, columns=Columns(pack(["X"]), [])), "do not pair up"),
-        (WORKER, Update("Machine", A, 1, changed={"X": "x" * 2**20}), "over the limit"),
+        (WORKER, Update("Machine", A, 1, columns=Columns.of({"X": "x" * 2**20})), "over the limit"),
         (WORKER, "not an update", "malformed"),
         (Identity(Role.USER, "ann"), Update("Machine", A, 1), "may not send Join"),
     ],

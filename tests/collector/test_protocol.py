@@ -51,7 +51,7 @@ class Path:
         self.follower, self.mirror = Follower(["Machine"], lambda: None), Mirror()
         self.sent = 0
         store = Store()
-        store.follow(self.follower)
+        list(store.follow(self.follower))
         store.show(self.sender.ads)
 
     def publish(self, name, attrs):
@@ -117,6 +117,30 @@ def test_whatever_befalls_datagrams_no_ad_is_a_mixture_and_all_end_up_right(step
     assert path.listed() == truth
     assert {name: content(ad) for name, ad in path.mirror.ads.items()} == truth
     assert path.counts.total == path.sent
+
+
+def test_the_store_may_change_while_a_new_follower_is_told_of_it():
+    def show(name, round):
+        ads = AdSet(name, ["Machine"], 0.0, {})
+        ads.put(("Machine", name), ClassAd({"A": round}), 1)
+        store.show(ads)
+
+    store, follower, mirror = Store(), Follower(["Machine"], lambda: None), Mirror()
+    for name in "abcde":
+        show(name, 0)
+    steps = store.follow(follower)
+    next(steps)
+    assert len(follower.backlog) == 1
+    show("a", 1), show("b", 1), show("f", 1)
+    store.hide(store.sets["c"])
+    store.sets["d"].amend(store.sets["d"].entries["Machine", "d"], {"A": 1}, [], 1)
+    list(steps)
+    for change in follower.take(10**6):
+        mirror.apply(0, change)
+    assert {name: ad["A"] for name, ad in mirror.ads.items()} == dict.fromkeys("abdf", 1) | {"e": 0}
+    store.unfollow(follower)
+    store.hide(store.sets["e"])
+    assert not follower.backlog
 
 
 def test_an_update_holds_only_what_changed():

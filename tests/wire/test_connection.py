@@ -192,6 +192,27 @@ async def test_a_burst_from_one_peer_is_handled_in_turns_and_in_order(server):
     assert [data for data in heard if data != b"me too"] == burst
 
 
+@pytest.mark.parametrize("crowd_does", ["bulk", "leave"])
+async def test_a_crowd_that_acts_at_once_is_handled_in_turns(server, crowd_does):
+    heard, other = [], await server.dial()
+
+    def work_slowly(what):
+        heard.append(what)
+        time.sleep(0.01)
+        return b""
+
+    server.routes.on(Echo, lambda _, request: work_slowly(request.data))
+    crowd = [await server.dial() for _ in range(60)]
+    for link in server.listener.connections:
+        link.on_close(work_slowly)
+    for link in crowd:
+        link.send(Echo(bytes(10_000))) if crowd_does == "bulk" else link.close()
+    await until(lambda: heard)
+    await other.call(Echo(b"me too"))
+    await until(lambda: len(heard) > len(crowd))
+    assert heard.index(b"me too") < len(crowd) - 10
+
+
 async def test_silent_peers_are_not_taken_in_before_they_speak(server):
     """Or their handshakes would escape the pacing, and all begin at once."""
     with ExitStack() as stack:

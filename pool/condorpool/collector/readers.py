@@ -8,6 +8,7 @@ from contextlib import suppress
 from condorpool.classad import Attrs
 from condorpool.collector.scan import PAGE_BYTES, entries, read_constraint
 from condorpool.collector.store import Follower, Store
+from condorpool.daemon.pacing import pace
 from condorpool.daemon.process import Daemon
 from condorpool.wire.address import Address
 from condorpool.wire.connection import Connection
@@ -33,15 +34,15 @@ class Followers:
                     async with asyncio.timeout(LONG_POLL):
                         await changed.wait()
         else:
-            follower = self._start(connection, request.types)
+            follower = await self._start(connection, request.types)
         return Changes(list(follower.take(PAGE_BYTES)), more=bool(follower.backlog))
 
-    def _start(self, connection: Connection, types: list[str]) -> Follower:
+    async def _start(self, connection: Connection, types: list[str]) -> Follower:
         changed = asyncio.Event()
         follower = Follower(types, changed.set)
         self._followers[connection] = follower, changed
-        self._store.follow(follower)
         connection.on_close(lambda _: self._store.unfollow(self._followers.pop(connection)[0]))
+        await pace(self._store.follow(follower))
         return follower
 
 

@@ -35,10 +35,6 @@ def machine_of(slot: str) -> str:
     return slot.rpartition("@")[2]
 
 
-def _whole_ad(update: Update) -> ClassAd:
-    return update.columns.ad() if update.columns else ClassAd(update.changed)
-
-
 class Counts:
     """Lost updates are among the total, and among those by UDP."""
 
@@ -142,7 +138,8 @@ class Sender:
                 return [parent_key, key]
             if parent.parent or parent_key == key:
                 raise Error(f"{update.parent!r} cannot be the parent of {update.name!r}")
-        self.ads.put(key, _whole_ad(update), size, parent).serial = update.serial
+        ad = update.columns.ad() if update.columns else ClassAd()
+        self.ads.put(key, ad, size, parent).serial = update.serial
         return []
 
     def _check(self, key: Key, size: int) -> None:

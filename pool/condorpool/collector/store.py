@@ -35,7 +35,7 @@ class AdSet:
         """Every ad is given the `fixed` attributes, whatever the sender says."""
         self.sender, self.types, self.since = sender, types, since
         self.entries: dict[Key, Entry] = {}
-        self.followers: Collection[Follower] = ()
+        self.followers: list[Follower] = []
         self.figures: Callable[[], Attrs] = dict
         """Attributes that change with every update, and so are filled in only for a query."""
         self._fixed = fixed
@@ -109,29 +109,38 @@ class Store:
         if earlier := self.sets.get(ads.sender):
             self.hide(earlier)
         self.sets[ads.sender] = ads
-        ads.followers = self._followers
         for follower in self._followers:
-            for entry in ads.entries.values():
-                follower.added(entry)
+            _introduce(ads, follower)
 
     def hide(self, ads: AdSet) -> None:
         """Stop listing these ads. They stay readable, for a query that is under way."""
         if self.sets.get(ads.sender) is not ads:
             return
         del self.sets[ads.sender]
-        ads.followers = ()
-        for follower in self._followers:
+        followers, ads.followers = ads.followers, []
+        for follower in followers:
             for entry in reversed(ads.entries.values()):
                 follower.removed(entry)
 
-    def follow(self, follower: Follower) -> None:
+    def follow(self, follower: Follower) -> Iterator[None]:
+        """Tell it of every ad. This yields after each sender, and the store may then change."""
         self._followers.add(follower)
-        for ads in self.sets.values():
-            for entry in ads.entries.values():
-                follower.added(entry)
+        for sender in list(self.sets):
+            if (ads := self.sets.get(sender)) and follower not in ads.followers:
+                _introduce(ads, follower)
+                yield
 
     def unfollow(self, follower: Follower) -> None:
         self._followers.discard(follower)
+        for ads in self.sets.values():
+            if follower in ads.followers:
+                ads.followers.remove(follower)
+
+
+def _introduce(ads: AdSet, follower: Follower) -> None:
+    ads.followers.append(follower)
+    for entry in ads.entries.values():
+        follower.added(entry)
 
 
 _NEW, _REPLACED, _GONE = "new", "replaced", "gone"

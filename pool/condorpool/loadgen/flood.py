@@ -13,12 +13,12 @@ from typing import cast
 
 from msgspec import Raw
 
-from condorpool.classad import Attrs
 from condorpool.daemon.backoff import Backoff
 from condorpool.daemon.process import Daemon
 from condorpool.daemon.uplink.placement import shard_of
 from condorpool.loadgen.machine import Machine
 from condorpool.wire.codec import pack
+from condorpool.wire.columns import Columns
 from condorpool.wire.connection import Connection, Routes
 from condorpool.wire.errors import WireError
 from condorpool.wire.identity import Role
@@ -74,11 +74,13 @@ class Flood:
         connection.send(Join(machine.name, generation, time.time(), network, secrets.token_hex()))
         await connection.call(Enlist())
         # On the wire, a packed ad is the same as the one that it was packed from.
-        ads = {slot: cast(Attrs, Raw(pack(machine.ad(slot)))) for slot in machine.slots}
+        ads = {
+            slot: cast(Columns, Raw(pack(Columns.of(machine.ad(slot))))) for slot in machine.slots
+        }
         serials = count(1)
         while shard == self._shard(machine):
             due = time.monotonic() + self._interval
-            updates = (Update("Machine", slot, next(serials), changed=ads[slot]) for slot in ads)
+            updates = (Update("Machine", slot, next(serials), columns=ads[slot]) for slot in ads)
             await connection.call(Updates([Raw(pack(update)) for update in updates]))
             self._sent += 1
             await asyncio.sleep(due - time.monotonic())

@@ -7,10 +7,10 @@ from contextlib import suppress
 from functools import partial
 
 from condorpool.classad import Attrs
+from condorpool.daemon.pacing import in_turns, pace
 from condorpool.job import Status
 from condorpool.schedd.committer import CannotStore
 from condorpool.schedd.context import Schedd
-from condorpool.schedd.pacing import in_turns, pace
 from condorpool.schedd.state.jobs import DEFERRED, FINAL
 from condorpool.schedd.state.policy import with_current_run
 from condorpool.schedd.state.queue import jobs_of

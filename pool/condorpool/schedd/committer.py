@@ -15,8 +15,8 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import NamedTuple
 
+from condorpool.daemon.pacing import pace
 from condorpool.errors import Error
-from condorpool.schedd.pacing import pace
 from condorpool.schedd.spool import Spool
 from condorpool.schedd.state.journal import Changes, Journal
 from condorpool.schedd.store import Store

@@ -96,13 +96,21 @@ class FrameReader:
         self._greeted = False
 
     @property
+    def unread(self) -> int:
+        return len(self._buffer)
+
+    @property
     def has_more(self) -> bool:
         """Whether a whole frame waits, which feeding nothing would give."""
         return len(self._buffer) >= 4 + int.from_bytes(self._buffer[:4])
 
     def feed(self, data: bytes) -> Iterator[Frame]:
+        """The bytes are kept at once; frames that are not asked for come with the next feed."""
+        self._buffer += data
+        return self._frames()
+
+    def _frames(self) -> Iterator[Frame]:
         buffer = self._buffer
-        buffer += data
         while len(buffer) >= 4:
             size = int.from_bytes(buffer[:4])
             if size > MAX_FRAME:

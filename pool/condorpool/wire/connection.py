@@ -8,8 +8,9 @@ import asyncio
 import logging
 import socket
 import ssl
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import aclosing
+from functools import partial
 from itertools import count
 from typing import Any, TypeVar, cast
 
@@ -19,7 +20,7 @@ from condorpool.wire.address import Address
 from condorpool.wire.errors import ProtocolError, Refused, Unreachable
 from condorpool.wire.identity import Identity, Role
 from condorpool.wire.message import Message, Request, Stream, answer_type
-from condorpool.wire.turns import turns_of
+from condorpool.wire.turns import BRIEF, turns_of
 
 CALL_TIMEOUT = 30.0
 QUEUE_TIMEOUT = 50.0
@@ -175,10 +176,15 @@ class Connection(asyncio.Protocol):
                 self.close(objection)
 
     def data_received(self, data: bytes) -> None:
-        self._take(data)
+        self._silent_beats = 0
+        frames = self._reader.feed(data)
+        if self._reader.unread <= BRIEF or self._turns.has_time():
+            self._take(frames)
+        else:
+            self._put_off()
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._take(b"", last=True)
+        self._take(self._reader.feed(b""), last=True)
         self._end(str(error or "the peer closed the connection"))
 
     def pause_writing(self) -> None:
@@ -187,10 +193,9 @@ class Connection(asyncio.Protocol):
     def resume_writing(self) -> None:
         self._writable.set()
 
-    def _take(self, data: bytes, last: bool = False) -> None:
-        self._silent_beats = 0
+    def _take(self, frames: Iterator[codec.Frame], last: bool = False) -> None:
         try:
-            for frame in self._reader.feed(data):
+            for frame in frames:
                 if self.reason:
                     return
                 self._receive(frame)
@@ -203,7 +208,8 @@ class Connection(asyncio.Protocol):
     def _put_off(self) -> None:
         def resume() -> None:
             self._behind = False
-            self._take(b"")
+            self._silent_beats = 0
+            self._take(self._reader.feed(b""))
             if not (self._behind or self.reason or self._transport.is_closing()):
                 self._transport.resume_reading()
 
@@ -249,8 +255,8 @@ class Connection(asyncio.Protocol):
             deliver(None)
         for task in self._handling.values():
             task.cancel()
-        for callback in self._on_close:
-            self._loop.call_soon(callback, self)
+        for callback in self._on_close:  # in turns, as a broken network ends all at once
+            self._loop.call_soon(self._turns.do, partial(callback, self))
         self._on_close.clear()
 
     def _listen(self, interval: float, again: Callable[[], None]) -> None:

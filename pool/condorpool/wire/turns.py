@@ -7,7 +7,9 @@ from collections.abc import Callable
 from weakref import WeakKeyDictionary
 
 BUDGET = 0.02
-"""Seconds of a turn, after which each connection handles one message and puts off the rest."""
+"""Seconds of a turn. After them a connection handles one brief message, and puts off the rest."""
+BRIEF = 2048
+"""Bytes. A heartbeat or a question need not wait behind thousands of peers' bulk."""
 
 
 class Turns:
@@ -24,6 +26,10 @@ class Turns:
     def put_off(self, work: Callable[[], object]) -> None:
         """Call this only when `has_time` has said no. Work is taken up in the order given."""
         self._put_off.append(work)
+
+    def do(self, work: Callable[[], object]) -> None:
+        """Now if there is time, and otherwise in a later turn."""
+        work() if self.has_time() else self.put_off(work)
 
     def _next(self) -> None:
         self._deadline = 0.0

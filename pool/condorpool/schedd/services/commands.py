@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
+from condorpool.daemon.pacing import in_turns, pace
 from condorpool.errors import Error
 from condorpool.job import JobId, Status
 from condorpool.schedd.context import Schedd
-from condorpool.schedd.pacing import in_turns, pace
 from condorpool.schedd.services.access import compile_constraint, may_change, own_job, visible
 from condorpool.schedd.state import actions
 from condorpool.schedd.state.jobs import Job

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 
+from condorpool.daemon.pacing import in_turns
 from condorpool.errors import Error
 from condorpool.job.events import DELIVERY, ROUTING, EventKind
 from condorpool.schedd.context import Schedd
-from condorpool.schedd.pacing import in_turns
 from condorpool.schedd.services.access import compile_constraint, may_change, own_job
 from condorpool.schedd.state.jobs import Job, Mailbox
 from condorpool.schedd.state.journal import Letter

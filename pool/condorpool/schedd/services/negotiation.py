@@ -8,8 +8,8 @@ from contextlib import suppress
 from operator import attrgetter
 
 from condorpool.daemon.backoff import Backoff
+from condorpool.daemon.pacing import in_turns, pace
 from condorpool.schedd.context import Schedd
-from condorpool.schedd.pacing import in_turns, pace
 from condorpool.schedd.state.jobs import without_secrets
 from condorpool.wire.codec import pack
 from condorpool.wire.connection import Connection, Routes

@@ -12,10 +12,10 @@ import msgspec
 from msgspec.structs import replace
 
 from condorpool.classad import ClassAd
+from condorpool.daemon.pacing import in_turns
 from condorpool.job import Status
 from condorpool.schedd.committer import CannotStore
 from condorpool.schedd.context import Schedd
-from condorpool.schedd.pacing import in_turns
 from condorpool.schedd.services.access import compile_constraint, visible
 from condorpool.schedd.state.jobs import DEFERRED, Cluster, Job
 from condorpool.schedd.state.queue import jobs_of

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import chain
 
+from condorpool.daemon.pacing import in_turns, pace
 from condorpool.errors import Error
 from condorpool.schedd.context import Schedd
-from condorpool.schedd.pacing import in_turns, pace
 from condorpool.schedd.spool import blob_name
 from condorpool.schedd.state.admission import Admission
 from condorpool.schedd.state.staging import Parts, Staging

@@ -1,11 +1,8 @@
 """Connects workers' links to the state machine, and passes on what people ask of running jobs."""
 
-import asyncio
-from functools import partial
-
+from condorpool.daemon.pacing import pace
 from condorpool.errors import Error
 from condorpool.schedd.context import Schedd
-from condorpool.schedd.pacing import pace
 from condorpool.schedd.services.access import own_job
 from condorpool.schedd.services.transfers import Transfers
 from condorpool.schedd.spool import blob_name
@@ -17,7 +14,6 @@ from condorpool.wire.identity import PEOPLE
 from condorpool.wire.messages.files import MAX_FILES, File
 from condorpool.wire.messages.queue import BusyWorkers, WorkersDied
 from condorpool.wire.messages.worker import Inspect, JobEnded, SaveCheckpoint, WorkerHello
-from condorpool.wire.turns import turns_of
 
 HEARTBEAT = 10.0
 INSPECT_TIMEOUT = 30.0
@@ -39,15 +35,8 @@ class Workers:
 
     def _hello(self, link: Connection, hello: WorkerHello) -> None:
         self._presence.receive(link, hello)
-        link.on_close(self._lost)
+        link.on_close(self._presence.link_lost)
         link.keep_alive(HEARTBEAT)
-
-    def _lost(self, link: Connection) -> None:
-        """A broken network ends all links at once, and each job's log is to be told."""
-        if (turns := turns_of(asyncio.get_running_loop())).has_time():
-            self._presence.link_lost(link)
-        else:
-            turns.put_off(partial(self._presence.link_lost, link))
 
     def _ended(self, link: Connection, result: JobEnded) -> None:
         if result.outputs and (job := self._presence.running(link, result.attempt)):

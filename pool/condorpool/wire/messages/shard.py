@@ -39,13 +39,12 @@ class Update(Record):
     serial: int
     """Rises with each update of this connection."""
     base: int = 0
-    """The serial of the update that this one amends. At 0, it brings the whole ad."""
+    """The serial of the update that this one amends. At 0, `columns` is the whole ad."""
     parent: str = ""
     changed: Attrs = {}
     removed: list[str] = []
     gone: bool = False
     columns: Columns | None = None
-    """A whole ad, in a form that is quicker to take in than `changed`."""
 
 
 class Updates(Request[None]):
