@@ -233,7 +233,7 @@ def run(
 
     configure_logs(given.name)
     # Daemons hold many long-lived objects and make few cycles; frequent sweeps would stall them.
-    gc.set_threshold(20_000, 5, 10_000)
+    gc.set_threshold(10_000, 1, 50_000)
     try:
         _lock(given.dir)
         uvloop.run(live())

@@ -104,7 +104,7 @@ class FrameReader:
         """Whether a whole frame waits, which feeding nothing would give."""
         return len(self._buffer) >= 4 + int.from_bytes(self._buffer[:4])
 
-    def feed(self, data: bytes) -> Iterator[Frame]:
+    def feed(self, data: bytes | memoryview) -> Iterator[Frame]:
         """The bytes are kept at once; frames that are not asked for come with the next feed."""
         self._buffer += data
         return self._frames()

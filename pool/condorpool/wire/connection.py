@@ -53,7 +53,7 @@ class Routes:
         self.table[kind.__name__] = (kind, handler)
 
 
-class Connection(asyncio.Protocol):
+class Connection(asyncio.BufferedProtocol):
     peer: Identity
     serial: int
     """Rises with each connection that this process completes."""
@@ -175,9 +175,15 @@ class Connection(asyncio.Protocol):
             if objection := self._objection(self.peer):
                 self.close(objection)
 
-    def data_received(self, data: bytes) -> None:
+    def get_buffer(self, size: int) -> memoryview:
+        """Left to itself, the event loop would allocate 256 KiB for each TLS record."""
+        self._arriving = memoryview(bytearray(max(size, 256)))
+        return self._arriving
+
+    def buffer_updated(self, size: int) -> None:
         self._silent_beats = 0
-        frames = self._reader.feed(data)
+        frames = self._reader.feed(self._arriving[:size])
+        del self._arriving
         if self._reader.unread <= BRIEF or self._turns.has_time():
             self._take(frames)
         else:

@@ -14,10 +14,13 @@ from collections.abc import Callable
 from condorpool.errors import Error
 from condorpool.wire.connection import Connection, Routes
 from condorpool.wire.identity import Identity
+from condorpool.wire.turns import turns_of
 
 HANDSHAKE_TIMEOUT = 30.0
 BURST, PAUSE = 8, 0.02
 """After this many handshakes are started at once, the listener pauses for so many seconds."""
+BURST_WHEN_BEHIND = 2
+"""Those who are in finish what they came to say, before a crowd more begins."""
 BACKLOG = 4096
 RESERVED_DESCRIPTORS = 32
 """The last descriptors are kept for the daemon's own files, and for telling newcomers why not."""
@@ -72,7 +75,7 @@ class Listener:
             self._loop.add_reader(self._socket, self._accept)
 
     def _accept(self) -> None:
-        for _ in range(BURST):
+        for _ in range(BURST_WHEN_BEHIND if turns_of(self._loop).is_behind else BURST):
             try:
                 self._admit(self._socket.accept()[0])
             except BlockingIOError:

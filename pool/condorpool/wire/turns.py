@@ -17,6 +17,10 @@ class Turns:
         self._deadline = 0.0
         self._put_off: deque[Callable[[], object]] = deque()
 
+    @property
+    def is_behind(self) -> bool:
+        return bool(self._put_off)
+
     def has_time(self) -> bool:
         if not self._deadline:
             self._deadline = time.monotonic() + BUDGET

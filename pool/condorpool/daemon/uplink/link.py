@@ -24,7 +24,7 @@ from condorpool.wire.messages.shard import Enlist, Join, Key, Resend, Terms, Upd
 COALESCE = 0.02
 """After sending, changes are gathered for this long."""
 AUDIT_DELAY = 0.5
-BATCH_BYTES = 24 << 10
+BATCH_BYTES = 12 << 10
 """Small, since a TLS connection's buffers never shrink from the largest burst that they held."""
 _NO_UDP = re.compile(r"[?&]noUDP\b", re.IGNORECASE)
 
