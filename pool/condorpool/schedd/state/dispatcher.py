@@ -264,11 +264,13 @@ class Dispatcher:
 
     def _prepare(self, claim: Claim, slot: ClassAd, job: Job) -> StartJob:
         """All of a start that can fail. Nothing changes, and its ad has only what `$$()` gave."""
-        cluster, ad = job.cluster, job.ad
+        cluster, packed, ad = job.cluster, job.packed(), job.unpacked()
         attempt = Attempt(*job.id, ad.integer("NumShadowStarts") + 1)
         lease = ad.number("JobLeaseDuration") or self.lifecycle.policy.default_lease
         lease = min(max(MIN_LEASE, lease), MAX_LEASE)
-        start = StartJob(claim.id, attempt, lease, _match_values(job, slot))
+        mentions_slot = cluster.mentions_slot or b"$$(" in packed
+        filled_in = expand_match(ad.flat(), slot) if mentions_slot else {}
+        start = StartJob(claim.id, attempt, lease, filled_in)
         if claim.shared is not cluster:
             start.shared = SharedJob(cluster.ad.own(), self._read_parcel(cluster.inputs))
         if cluster.state.has_proc_inputs:
@@ -276,7 +278,7 @@ class Dispatcher:
         if attempt.number > 1:
             unstored = self.queue.journal.unstored_files(job.checkpoint)
             start.checkpoint = self._read_parcel(job.checkpoint) if unstored is None else unstored
-        if len(pack(start)) + len(job.packed()) > MAX_START:
+        if len(pack(start)) + len(packed) > MAX_START:
             raise Error("The job's ad and list of input files are too long to send to a worker")
         return start
 
@@ -311,10 +313,3 @@ class Dispatcher:
         if job.run and (claim := self.claims[job.run.claim]).attempt:
             claim.stop = why, fast
             self.send(claim.worker, StopJob(claim.attempt, why, fast))
-
-
-def _match_values(job: Job, slot: ClassAd) -> Attrs:
-    """The attributes that name the slot's with `$$()`, filled in."""
-    if job.cluster.mentions_slot or b"$$(" in job.packed():
-        return expand_match(job.ad.flat(), slot)
-    return {}

@@ -187,10 +187,14 @@ class Job:
         """For reading. Changes go through `Queue.update`."""
         return ClassAd(self.own(), self.cluster.ad) if isinstance(self._ad, bytes) else self._ad
 
-    def set(self, attrs: Attrs) -> None:
+    def unpacked(self) -> ClassAd:
+        """Its ad, for much reading. It stays unpacked."""
         self._ad = ad = self.ad
+        return ad
+
+    def set(self, attrs: Attrs) -> None:
         self.changed = True
-        ad.assign(attrs)
+        self.unpacked().assign(attrs)
 
     def unset(self, *names: str) -> None:
         """Remove attributes that the schedd itself had set."""

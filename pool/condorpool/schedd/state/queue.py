@@ -152,10 +152,11 @@ class Queue:
         self.counts[job.cluster.owner][status] += change
 
     def _changed(self, job: Job, was_open: bool) -> None:
-        mailbox = job.cluster.mailbox
-        self.outstanding[mailbox] += job.is_open - was_open
-        if not self.outstanding[mailbox]:
-            del self.outstanding[mailbox]
+        if opened := job.is_open - was_open:
+            mailbox = job.cluster.mailbox
+            self.outstanding[mailbox] += opened
+            if not self.outstanding[mailbox]:
+                del self.outstanding[mailbox]
         self.journal.changes.saved[job] = None
         # A job that has had its turn does not go to the back of the line.
         self.autoclusters.sort(job, first=job.status == Status.IDLE and "JobStartDate" in job.ad)

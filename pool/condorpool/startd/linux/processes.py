@@ -24,7 +24,7 @@ from condorpool.startd.linux import libc, procfs, watchdog
 from condorpool.startd.linux.watchdog import ATTEMPT_BITS, FOLDER_BITS, INCARNATION_BITS, MARK_LIMIT
 
 CLEARING_TIME = 30.0
-_OFTEN_IGNORED = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGQUIT, signal.SIGINT)
+_ALL_SIGNALS = tuple(signal.valid_signals())
 
 log = logging.getLogger(__name__)
 FileAction = tuple[int, int, int] | tuple[int, int, str, int, int]
@@ -168,7 +168,7 @@ def _spawn(argv: list[str], environment: dict[str, str], actions: Sequence[FileA
                 environment,
                 file_actions=actions,
                 setsid=True,
-                setsigdef=_OFTEN_IGNORED,
+                setsigdef=_ALL_SIGNALS,
             )
         except OSError as error:
             # The last child may hold, for an instant, a descriptor that wrote this program.
