@@ -10,7 +10,7 @@ from condorpool.wire.messages.negotiator import Proposal, Proposals, Want
 
 PATIENCE = 0.3
 """Seconds for which a schedd may leave proposals unanswered before it counts as silent."""
-WINDOW = 1000
+WINDOW = 250
 """How many claims a schedd may be asking for at once. More would only queue up until they all
 seemed slow, and their jobs would then be wanted again on top of them."""
 FIRST_PAUSE, LONGEST_PAUSE = 0.05, 10.0

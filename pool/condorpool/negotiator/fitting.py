@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from functools import lru_cache
 from operator import ge, gt, itemgetter
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from condorpool.classad import ClassAd, Expr
 from condorpool.classad.analysis import clauses
@@ -24,7 +25,7 @@ _WHOLE = Share({}, {})
 """Stands for all of a static slot, of which nothing is ever left to work out."""
 
 
-class Fit(NamedTuple):
+class Fit(Struct):
     offer: Offer
     share: Share
     weight: float

@@ -7,11 +7,13 @@ Long work is written as generators, which yield None wherever their caller may p
 """
 
 from collections.abc import Container, Generator, Hashable
+from functools import lru_cache
 from heapq import heappop, heappush
 from itertools import count
 from math import inf
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
+from msgspec import Struct
 from sortedcontainers import SortedList
 
 from condorpool.classad import ClassAd, Value
@@ -30,14 +32,10 @@ SPARE_RANKINGS = 8
 """How many are kept that no job uses now, for the next job of their kind."""
 
 
-class Place(NamedTuple):
+class Place(Struct, order=True):
     """Where an offer stands in a ranking; the least is the best."""
 
-    suspect: bool
-    pre_job_rank: float
-    job_rank: float
-    post_job_rank: float
-    ordinal: int
+    demerit: tuple[float, ...]
     name: str
     serial: int
     offer: Offer
@@ -85,16 +83,20 @@ class Ranking:
 
     def _place(self, offer: Offer) -> Place:
         slot, job = offer.slot, self._job
-        return Place(
+        demerit = _shared(
             slot.suspect,
             -as_rank(self._policy.pre_job_rank.evaluate(offer.ad, job)),
             -as_rank(job.evaluate("rank", offer.ad)),
             -as_rank(self._policy.post_job_rank.evaluate(offer.ad, job)),
             slot.ordinal,
-            slot.name,
-            next(self._serials),
-            offer,
         )
+        return Place(demerit, slot.name, next(self._serials), offer)
+
+
+@lru_cache(maxsize=1024)
+def _shared(*figures: float) -> tuple[float, ...]:
+    """Many offers rank alike, and one object is far quicker to compare with itself."""
+    return figures
 
 
 def as_rank(value: Value) -> float:
