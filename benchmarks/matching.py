@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator
 
 from condorpool.classad import Attrs, Expr
 from condorpool.config import Config
+from condorpool.daemon.process import GC_THRESHOLDS
 from condorpool.job.slots import new_worker_slots
 from condorpool.negotiator.matching import Match, negotiate
 from condorpool.negotiator.policy import Policy
@@ -83,7 +84,7 @@ def main() -> None:
     for name, default in {"slots": 20000, "jobs": 10000, "autoclusters": 100, "users": 1}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     size = parser.parse_args()
-    gc.set_threshold(20_000, 5, 10_000)  # as in the daemons
+    gc.set_threshold(*GC_THRESHOLDS)
     pool = Pool(Policy(Config([], "NEGOTIATOR")), "bench")
 
     changes = [Change("Machine", str(ad["Name"]), "", True, ad) for ad in slot_ads(size.slots)]

@@ -3,7 +3,9 @@ from pathlib import Path
 import pytest
 
 from condorpool.classad import ClassAd, Expr
-from condorpool.config import Config, ConfigError, Layer, check, needs_restart, reference
+from condorpool.config import Config, ConfigError, Layer, reference
+from condorpool.config.checking import check, needs_restart
+from condorpool.config.knob import read_expression
 from condorpool.config.knobs import KNOBS
 from condorpool.config.metaknobs import TEMPLATES
 
@@ -146,3 +148,10 @@ def test_the_reference_page_is_current():
     page = Path(__file__).parents[2] / "docs/reference/knobs.md"
     remedy = "run: python -m condorpool.config.reference > docs/reference/knobs.md"
     assert page.read_text("utf-8") == reference.page(), remedy
+
+
+def test_default_expressions_are_written_as_the_parser_would_leave_them():
+    defaults = [knob.default for knob in KNOBS if knob.kind == "expr" and knob.default]
+    plain = [text for text in defaults if "$(" not in text]
+    assert plain
+    assert [read_expression(text).text for text in plain] == plain

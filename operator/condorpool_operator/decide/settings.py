@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 
-from condorpool.config import Config, Layer, needs_restart
+from condorpool.config import Config, Layer
+from condorpool.config.checking import needs_restart
 from condorpool.config.knobs import collector, find_knob, negotiator, schedd, startd
 from condorpool.spec import PoolSpec, group_layers, pool_layers
 from condorpool.wire.address import COLLECTOR_PORT, FIRST_SHARD_PORT, Address

@@ -4,7 +4,8 @@ import json
 from contextlib import suppress
 from typing import NamedTuple
 
-from condorpool.config import Config, Layer, check
+from condorpool.config import Config, Layer
+from condorpool.config.checking import check
 from condorpool.errors import Error
 from condorpool.job.slots import verify_worker
 from condorpool.spec import PoolSpec, SpecError, group_layers, parse_pool, pool_layers, shape_of

@@ -1,6 +1,7 @@
 """`condor_submit`: queue the jobs of a submit file."""
 
 from condorpool.cli.options import Command, Option
+from condorpool.client.links import NEGOTIATOR
 from condorpool.client.pool import connect
 
 COMMAND = Command(
@@ -45,7 +46,9 @@ def main(argv: list[str]) -> int:
 
         return dry_run(arguments)
     with connect(schedd=arguments.value("remote") or arguments.value("name")) as pool:
-        pool.links.dial_ahead(pool.schedd)  # while the submit language is imported
+        # The handshakes go on while the submit language is imported.
+        pool.links.dial_ahead(pool.schedd)
+        pool.links.dial_ahead(NEGOTIATOR, patience=0)
         from condorpool.cli.submit_steps import submit
 
         return submit(pool, arguments)

@@ -148,8 +148,7 @@ def _never_matching(pool: Pool, clusters: list[Cluster]) -> list[str]:
         for cluster in clusters[:MATCH_SAMPLE]
         for proc in sorted({0, len(cluster.procs) - 1})
     ]
-    with pool.links.connect(NEGOTIATOR, patience=0) as negotiator:
-        warnings = negotiator.call(CheckJobs(sample[:MATCH_SAMPLE]))
+    warnings = pool.links.call(NEGOTIATOR, CheckJobs(sample[:MATCH_SAMPLE]))
     return list(dict.fromkeys(filter(None, warnings)))
 
 

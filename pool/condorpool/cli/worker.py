@@ -16,7 +16,8 @@ from pathlib import Path
 
 from condorpool.cli.options import Command, Option, UsageError
 from condorpool.client.profile import state_home
-from condorpool.config import Config, needs_restart
+from condorpool.config import Config
+from condorpool.config.checking import needs_restart
 from condorpool.durable import replace_file
 from condorpool.errors import Error
 from condorpool.wire.authority import KeyPair

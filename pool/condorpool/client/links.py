@@ -99,11 +99,18 @@ class Links:
         if not connection.closed:
             idle.append(connection)
 
-    def dial_ahead(self, peer: str) -> None:
+    def dial_ahead(self, peer: str, patience: float = RESTART_PATIENCE) -> None:
         """Begin on the connection for the next request, which gets the error if there is one."""
         from condorpool.client.ahead import Ahead
 
-        self._dialling[peer] = Ahead(lambda: self.connect(peer))
+        earlier = list(self._dialling.values())
+
+        def dial() -> BlockingConnection:
+            for each in earlier:  # the first may have to fetch a credential
+                each.result()
+            return self.connect(peer, patience)
+
+        self._dialling[peer] = Ahead(dial)
 
     def connect(self, peer: str, patience: float = RESTART_PATIENCE) -> BlockingConnection:
         """A new connection, which the caller closes."""

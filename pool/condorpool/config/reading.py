@@ -57,7 +57,11 @@ class Config:
         return self.text(name).replace(",", " ").split()
 
     def expr(self, name: str) -> Expr | None:
-        return self._typed(name, read_expression) if self.text(name) else None
+        if not (text := self.text(name)):
+            return None
+        if (knob := find_knob(name)) and knob.kind == "expr" and text == knob.default:
+            return Expr(text)  # a plain submit is thus spared importing the parser
+        return self._typed(name, read_expression)
 
     def raw(self, name: str) -> str:
         """The value before expansion."""

@@ -49,6 +49,8 @@ SUBSYSTEMS = {
     Role.WORKER: "STARTD",
 }
 REVOKED = "this credential has been revoked"
+GC_THRESHOLDS = 10_000, 1, 50_000
+"""Daemons hold many long-lived objects and make few cycles. Only small sweeps do not stall them."""
 
 log = logging.getLogger(__name__)
 
@@ -232,8 +234,7 @@ def run(
         await Daemon(role, given).serve(main)
 
     configure_logs(given.name)
-    # Daemons hold many long-lived objects and make few cycles; frequent sweeps would stall them.
-    gc.set_threshold(10_000, 1, 50_000)
+    gc.set_threshold(*GC_THRESHOLDS)
     try:
         _lock(given.dir)
         uvloop.run(live())

@@ -17,7 +17,8 @@ from pathlib import Path
 
 from condorpool.client import locks
 from condorpool.client.profile import VARIABLE, publish_local
-from condorpool.config import Config, Layer, check
+from condorpool.config import Config, Layer
+from condorpool.config.checking import check
 from condorpool.durable import replace_file
 from condorpool.errors import Error
 from condorpool.job.slots import verify_worker

@@ -36,9 +36,11 @@ def unquoted(value: str) -> str:
 
 
 def expression(value: str) -> Stored:
-    # The commonest per-job values are worth not starting the parser for.
+    # The commonest values are worth not starting the parser for.
     if plain := _PLAIN_LITERAL.fullmatch(value):
         return int(value) if plain[1] is None else plain[1]
+    if (word := value.lower()) in ("true", "false"):
+        return word == "true"
     return parse(value, old=True)
 
 

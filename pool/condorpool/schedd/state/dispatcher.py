@@ -7,7 +7,7 @@ nothing up. Once a start is sent, the job is that worker's until `presence` prov
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
 
-from condorpool.classad import Attrs, ClassAd, matches
+from condorpool.classad import ClassAd, matches
 from condorpool.errors import Error
 from condorpool.job import HoldCode
 from condorpool.job.match import expand_match
