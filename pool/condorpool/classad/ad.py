@@ -154,7 +154,7 @@ class ClassAd(MutableMapping[str, Stored]):
         while ad is not None:
             if key in ad.positions:
                 stored = ad.cells[ad.positions[key]]
-                return stored.evaluate(self, target) if isinstance(stored, Expr) else stored
+                return stored.evaluate(self, target) if type(stored) is Expr else stored
             ad = ad.parent
         return None
 

@@ -24,7 +24,11 @@ def compile_tree(node: tree.Node) -> Evaluator:
             return compile_tree(inner)
         case tree.Name(name, absolute):
             key = name.lower()
-            return _absolute_name(key) if absolute else _own_name(key, scopes.value_of_name)
+            return (
+                _absolute_name(key)
+                if absolute
+                else _own_name(key, scopes.value_of_name, _target_name(key))
+            )
         case tree.Select(base, name):
             return _selection(base, name.lower())
         case tree.Subscript(base, key):
@@ -59,31 +63,40 @@ def conditional(condition: Evaluator, then: Evaluator, otherwise: Evaluator) -> 
     return evaluate
 
 
-def _own_name(key: str, seek: Callable[[str, ClassAd, ClassAd, Budget], Value]) -> Evaluator:
-    """`seek` looks further, if the ad itself lacks the name."""
+def _own_name(
+    key: str, seek: Callable[[str, ClassAd, ClassAd, Budget], Value], otherwise: Evaluator
+) -> Evaluator:
+    """`seek` looks further, if the ad lacks the name. For most, that comes to `otherwise`."""
+    is_ordinary = not scopes.is_built_in(key)
 
     def evaluate(my: ClassAd, target: ClassAd, budget: Budget) -> Value:
         ad: ClassAd | None = my
         while ad is not None:
             if key in ad.positions:
                 stored = ad.cells[ad.positions[key]]
-                return stored.run(my, target, budget) if isinstance(stored, Expr) else stored
+                return stored.run(my, target, budget) if type(stored) is Expr else stored
             ad = ad.parent
+        if is_ordinary and type(my) is ClassAd:
+            return otherwise(my, target, budget)
         return seek(key, my, target, budget)
 
     return evaluate
 
 
 def _target_name(key: str) -> Evaluator:
+    is_ordinary = not scopes.is_built_in(key)
+
     def evaluate(my: ClassAd, target: ClassAd, budget: Budget) -> Value:
         ad: ClassAd | None = target
         while ad is not None:
             if key in ad.positions:
                 stored = ad.cells[ad.positions[key]]
-                if isinstance(stored, Expr):
+                if type(stored) is Expr:
                     return stored.run(target, scopes.outermost(my), budget)
                 return stored
             ad = ad.parent
+        if is_ordinary and type(target) is ClassAd:
+            return None
         return scopes.value_within(key, target, my, budget)
 
     return evaluate
@@ -96,7 +109,7 @@ def _absolute_name(key: str) -> Evaluator:
 def _selection(base: tree.Node, key: str) -> Evaluator:
     scope = base.name.lower() if isinstance(base, tree.Name) else None
     if scope == "my":
-        return _own_name(key, scopes.value_within)
+        return _own_name(key, scopes.value_within, constant(None))
     if scope == "target":
         return _target_name(key)
     source = compile_tree(base)
@@ -127,12 +140,18 @@ def _chain(node: tree.Chain) -> Evaluator:
         return _logical(operands, decisive=symbol == "||")
     if symbol == "?:":
         return _first_defined(operands)
-    if len(operands) > 2 or symbol not in ORDERS:
-        return _left_to_right(operands, node.operators)
-    match node.operands[1]:
-        case tree.Literal(str(text)) if symbol in ("==", "!="):
+    match node.operands:
+        case _, tree.Literal(None) if symbol in ("=?=", "=!="):
+            return _is_undefined(operands[0], symbol == "=?=")
+        case _, tree.Literal(str(text)) if symbol in ("==", "!="):
             return _comparison_with_text(symbol, operands[0], text)
-    return _comparison(symbol, *operands)
+        case _, _ if symbol in ORDERS:
+            return _comparison(symbol, *operands)
+    return _left_to_right(operands, node.operators)
+
+
+def _is_undefined(operand: Evaluator, wanted: bool) -> Evaluator:
+    return lambda my, target, budget: (operand(my, target, budget) is None) is wanted
 
 
 def _logical(operands: Sequence[Evaluator], decisive: bool) -> Evaluator:

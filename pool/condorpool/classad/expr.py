@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias, final
 
 from condorpool.classad import ad as _ads  # the module, since it imports this one too
 from condorpool.classad.budget import (
@@ -33,6 +33,7 @@ class References(NamedTuple):
     bare: frozenset[str]
 
 
+@final
 class Expr:
     """An immutable expression in the new ClassAd syntax.
 

@@ -75,9 +75,12 @@ def bind(key: str, my: ClassAd, target: ClassAd) -> Binding | None:
     return binding
 
 
+def is_built_in(key: str) -> bool:
+    return key in SCOPE_NAMES or key == "currenttime"
+
+
 def value_of_name(key: str, my: ClassAd, target: ClassAd, budget: Budget) -> Value:
-    is_built_in = key in SCOPE_NAMES or key == "currenttime"
-    if is_built_in and key not in my:
+    if is_built_in(key) and key not in my:
         return _built_in(key, my, target)
     binding = bind(key, my, target)
     return None if binding is None else binding.value(budget)

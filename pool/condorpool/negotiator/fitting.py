@@ -1,8 +1,9 @@
 """Whether a job fits an offer, at the cost of a few look-ups for most offers that it does not."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import ge, gt, itemgetter
+from typing import Generic, TypeVar
 
 from msgspec import Struct
 
@@ -11,6 +12,8 @@ from condorpool.classad.analysis import clauses
 from condorpool.job.resources import STANDARD, Share, share_of
 from condorpool.negotiator.slots import Facts, Offer
 from condorpool.negotiator.vocabulary import Reach, Vocabulary, from_job
+
+T = TypeVar("T")
 
 MAX_KINDS = 256
 """Kinds of slot for which an answer is remembered. Past that they are too unlike for it to pay."""
@@ -31,26 +34,29 @@ class Fit(Struct):
     weight: float
 
 
-class Clause:
-    """A condition in a job, which is evaluated once for all slots that are alike to it."""
+class Question(Generic[T]):
+    """Is put to one slot for all those that are alike in what it can `reach`."""
 
-    def __init__(self, expr: Expr, job: ClassAd, vocabulary: Vocabulary) -> None:
-        self.expr = expr
-        self._job = job
-        reach = vocabulary.reach(from_job(expr, job), job)
+    def __init__(self, ask: Callable[[ClassAd], T], reach: Reach) -> None:
+        self._ask = ask
         self._kind_of = _kinds(reach)
-        self._verdicts: dict[object, bool] | None = None if reach.timed else {}
+        self._answers: dict[object, T] | None = None if reach.timed else {}
 
-    def holds(self, offer: Offer) -> bool:
-        if self._verdicts is None:
-            return self.expr.holds(self._job, offer.ad)
+    def answer(self, offer: Offer) -> T:
+        if self._answers is None:
+            return self._ask(offer.ad)
         kind = self._kind_of(offer.facts)
-        verdict = self._verdicts.get(kind)
-        if verdict is None:
-            verdict = self._verdicts[kind] = self.expr.holds(self._job, offer.ad)
-            if len(self._verdicts) > MAX_KINDS:
-                self._verdicts = None
-        return verdict
+        answer = self._answers.get(kind)
+        if answer is None:
+            answer = self._answers[kind] = self._ask(offer.ad)
+            if len(self._answers) > MAX_KINDS:
+                self._answers = None
+        return answer
+
+
+def clause_of(expr: Expr, job: ClassAd, vocabulary: Vocabulary) -> Question[bool]:
+    """Whether a slot meets a condition in a job."""
+    return Question(partial(expr.holds, job), vocabulary.reach(from_job(expr, job), job))
 
 
 class Fitter:
@@ -63,7 +69,7 @@ class Fitter:
         self._cpus, self._memory, self._disk = fixed.values()
         implied = {f"TARGET.{name} >= Request{name}" for name, amount in fixed.items() if amount}
         self._clauses = [
-            Clause(expr, job, vocabulary)
+            clause_of(expr, job, vocabulary)
             for expr in (*requirements_of(job), _SLOT_ACCEPTS)
             if expr.text not in implied
         ]
@@ -77,7 +83,7 @@ class Fitter:
         if offer.memory < self._memory or offer.cpus < self._cpus or offer.disk < self._disk:
             return False
         for clause in self._clauses:  # noqa: SIM110 (a generator would double the cost)
-            if not clause.holds(offer):
+            if not clause.answer(offer):
                 return False
         return True
 

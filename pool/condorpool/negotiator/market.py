@@ -7,7 +7,7 @@ Long work is written as generators, which yield None wherever their caller may p
 """
 
 from collections.abc import Container, Generator, Hashable
-from functools import lru_cache
+from functools import lru_cache, partial
 from heapq import heappop, heappush
 from itertools import count
 from math import inf
@@ -17,7 +17,7 @@ from msgspec import Struct
 from sortedcontainers import SortedList
 
 from condorpool.classad import ClassAd, Value
-from condorpool.negotiator.fitting import Fit, Fitter
+from condorpool.negotiator.fitting import Fit, Fitter, Question
 from condorpool.negotiator.policy import Policy
 from condorpool.negotiator.slots import Offer
 from condorpool.negotiator.vocabulary import Reach, Vocabulary, from_slot
@@ -44,12 +44,15 @@ class Place(Struct, order=True):
 class Ranking:
     """The offers in a job's order of preference. It catches up with changes only when used."""
 
-    def __init__(self, offers: dict[str, Offer], policy: Policy, job: ClassAd, timed: bool) -> None:
+    def __init__(
+        self, offers: dict[str, Offer], policy: Policy, job: ClassAd, reach: Reach
+    ) -> None:
         self.places: SortedList[Place] = SortedList()
         self.arrivals: list[Place] = []
         """The places in the order of their coming. When it grows long, a new list starts."""
-        self.timed = timed
-        self._offers, self._policy, self._job = offers, policy, job
+        self.timed = reach.timed
+        self._offers = offers
+        self._ranks = Question(partial(_ranks, policy, job), reach)
         self._by_name: dict[str, Place] = {}
         self._changed = dict.fromkeys(offers)
         self._serials = count()
@@ -82,15 +85,17 @@ class Ranking:
         return places
 
     def _place(self, offer: Offer) -> Place:
-        slot, job = offer.slot, self._job
-        demerit = _shared(
-            slot.suspect,
-            -as_rank(self._policy.pre_job_rank.evaluate(offer.ad, job)),
-            -as_rank(job.evaluate("rank", offer.ad)),
-            -as_rank(self._policy.post_job_rank.evaluate(offer.ad, job)),
-            slot.ordinal,
-        )
+        slot = offer.slot
+        demerit = _shared(slot.suspect, *self._ranks.answer(offer), slot.ordinal)
         return Place(demerit, slot.name, next(self._serials), offer)
+
+
+def _ranks(policy: Policy, job: ClassAd, slot: ClassAd) -> tuple[float, float, float]:
+    return (
+        -as_rank(policy.pre_job_rank.evaluate(slot, job)),
+        -as_rank(job.evaluate("rank", slot)),
+        -as_rank(policy.post_job_rank.evaluate(slot, job)),
+    )
 
 
 @lru_cache(maxsize=1024)
@@ -179,7 +184,7 @@ class Market:
         ranks = from_slot(policy.pre_job_rank) | from_slot(policy.post_job_rank)
         reach = self._vocabulary.reach(ranks | Reach(job=frozenset({"rank"})), job)
         kind = frozenset((name, repr(job.get(name))) for name in reach.job)
-        ranking = self._rankings.pop(kind, None) or Ranking(self.offers, policy, job, reach.timed)
+        ranking = self._rankings.pop(kind, None) or Ranking(self.offers, policy, job, reach)
         self._rankings[kind] = ranking
         return Search(ranking, Fitter(job, self._vocabulary))
 

@@ -8,7 +8,7 @@ from condorpool.classad import ClassAd, Expr, Value, tree, unparse
 from condorpool.classad.analysis import clauses, comparison, reference
 from condorpool.classad.printing import EXACT
 from condorpool.job.resources import resource_names, share_of
-from condorpool.negotiator.fitting import Clause, Fitter, requirements_of
+from condorpool.negotiator.fitting import Fitter, Question, clause_of, requirements_of
 from condorpool.negotiator.market import STRIDE, Work
 from condorpool.negotiator.slots import Offer
 from condorpool.negotiator.vocabulary import NOW, Vocabulary, from_job
@@ -31,7 +31,7 @@ def mismatch(job: ClassAd, offers: Sequence[Offer], vocabulary: Vocabulary) -> W
     """The first clause that leaves no slot, and the nearest value that would leave one."""
     left, narrowed_by = offers, list[str]()
     for expr in requirements_of(job):
-        clause = Clause(expr, job, vocabulary)
+        clause = clause_of(expr, job, vocabulary)
         passing = yield from _meeting(clause, left)
         if not passing:
             subject = "No worker"
@@ -53,10 +53,10 @@ def _starts(job: ClassAd, offer: Offer) -> bool:
     return offer.ad.holds("Start" if "Start" in offer.ad else "Requirements", job)
 
 
-def _meeting(clause: Clause, offers: Sequence[Offer]) -> Work[list[Offer]]:
+def _meeting(clause: Question[bool], offers: Sequence[Offer]) -> Work[list[Offer]]:
     passing: list[Offer] = []
     for start in range(0, len(offers), STRIDE):
-        passing += filter(clause.holds, offers[start : start + STRIDE])
+        passing += filter(clause.answer, offers[start : start + STRIDE])
         yield
     return passing
 
