@@ -68,12 +68,12 @@ def small_things(side: Side) -> Figures:
         time_until(lambda: not side.run("condor_status", "-claimed", "-af", "Name"), PATIENCE)
         time.sleep(0.37 * (number % 4))  # so as not to fall in step with a timer
     Path("held.sub").write_text(f"{TRUE}hold = true\nqueue")
+    commands = partial(side.run, "condor_submit", "held.sub"), partial(side.run, "condor_q")
+    submits, queries = zip(*([*map(timed, commands)] for _ in range(41)), strict=True)
     return {
         "start": median(delays),
-        "submit process": median(
-            timed(lambda: side.run("condor_submit", "held.sub")) for _ in range(15)
-        ),
-        "q process": median(timed(lambda: side.run("condor_q")) for _ in range(15)),
+        "submit process": median(submits),
+        "q process": median(queries),
     }
 
 
