@@ -1,5 +1,7 @@
 """Real daemons for tests: a local pool whose processes start, stop and die when a test says so."""
 
+import contextlib
+import gc
 import os
 import pty
 import re
@@ -25,6 +27,20 @@ from condorpool.wire.settings import CLUSTER
 
 DEADLINE = 120
 """Only a failing test waits this long. A loaded machine is ten times slower than an idle one."""
+
+
+@contextlib.contextmanager
+def no_cycles_of(kind):
+    """Daemons seldom look for old garbage, so a cycle that they drop is a leak."""
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        yield
+        gc.collect()
+        assert not [each for each in gc.garbage if isinstance(each, kind)]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
 
 
 def wait_for(condition, timeout=DEADLINE, longest_pause=0.2):

@@ -2,7 +2,9 @@ import pytest
 
 from condorpool.classad import Expr
 from condorpool.negotiator.demand import WINDOW
+from condorpool.negotiator.shares import Node
 from condorpool.wire.messages.negotiator import EndedClaim, Grant
+from tests.harness import no_cycles_of
 from tests.negotiator.support import World, job
 
 
@@ -205,6 +207,13 @@ def test_a_schedd_is_not_flooded_with_claims_to_ask_for():
     assert (len(first), len(world.round())) == (WINDOW, 1)
     world.report(grants=[grant(proposal, "active") for proposal in first[:5]])
     assert len(world.round()) == 5
+
+
+def test_a_round_is_freed_without_the_garbage_collector():
+    world = World(GROUP_NAMES="a", GROUP_QUOTA_a=1).worker(cpus=2)
+    world.submit(job(), 5), world.submit(job("bob", AccountingGroup="a.bob"), 5)
+    with no_cycles_of(Node):
+        assert len(world.round()) == 2
 
 
 def test_a_worker_that_always_refuses_starves_nobody_and_is_not_hammered():

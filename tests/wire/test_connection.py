@@ -3,10 +3,12 @@
 import asyncio
 import socket
 import time
+import weakref
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 
 import pytest
+import uvloop
 
 from condorpool.errors import Error
 from condorpool.wire import codec, connection
@@ -17,6 +19,7 @@ from condorpool.wire.errors import Refused, Unreachable
 from condorpool.wire.identity import Identity, Role, tls_context
 from condorpool.wire.listener import Listener
 from condorpool.wire.message import Request, Stream, only
+from tests.harness import no_cycles_of
 
 
 class Echo(Request[bytes]):
@@ -211,6 +214,22 @@ async def test_a_crowd_that_acts_at_once_is_handled_in_turns(server, crowd_does)
     await other.call(Echo(b"me too"))
     await until(lambda: len(heard) > len(crowd))
     assert heard.index(b"me too") < len(crowd) - 10
+
+
+def test_a_closed_connection_is_freed_without_the_garbage_collector(tmp_path):
+    async def come_and_go():
+        server = Server(tmp_path)
+        with no_cycles_of(Connection):
+            link = await server.dial()
+            link.keep_alive(5)
+            await link.call(Echo(b"x"))
+            ends = [weakref.ref(each) for each in (link, *server.listener.connections)]
+            link.close()
+            del link
+            await until(lambda: not any(end() for end in ends))
+        server.listener.close()
+
+    uvloop.run(come_and_go())
 
 
 async def test_silent_peers_are_not_taken_in_before_they_speak(server):

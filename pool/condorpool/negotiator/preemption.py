@@ -127,9 +127,9 @@ class Plan:
 
     def _is_due(self, claim: Claim, weight: float) -> bool:
         """Within a group, it takes the better priority as well as the smaller part of a share."""
-        taker, giver = self._shares.leaf(self._want.submitter), self._shares.leaf(claim.submitter)
-        same_group = taker.path[-2] is giver.path[-2]
-        if same_group and taker.due <= giver.due:
+        *_, takers_group, taker = self._shares.path(self._want.submitter)
+        *_, givers_group, giver = self._shares.path(claim.submitter)
+        if takers_group is givers_group and taker.due <= giver.due:
             return False
         return self._shares.outranks(taker.name, giver.name, weight)
 

@@ -81,7 +81,7 @@ class Review:
             holders = [each for each in rivals if limit in dict(each.consumer.limits)]
             yield from self._press(want, self._claims(holders))
         elif cap := self._shares.reached_cap(want.submitter, 1):
-            holders = [e for e in rivals if cap in self._shares.leaf(e.consumer.submitter).path]
+            holders = [e for e in rivals if cap in self._shares.path(e.consumer.submitter)]
             yield from self._press(want, self._claims(holders))
         else:
             if self._pool.policy.preempts:

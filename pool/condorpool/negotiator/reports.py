@@ -61,7 +61,7 @@ def shares(pool: Pool, now: float) -> Shares:
     ]
     idle_in_group: Counter[str] = Counter()
     for name, jobs in idle.items():
-        idle_in_group.update({node.name: jobs for node in tree.leaf(name).path[:-1]})
+        idle_in_group.update({node.name: jobs for node in tree.path(name)[:-1]})
     groups = [
         _group_ad(group, tree) | {"IdleJobs": idle_in_group[group.name]}
         for group in pool.policy.groups.values()
@@ -80,7 +80,7 @@ def bounds(pool: Pool, jobs: list[Attrs], now: float) -> list[list[Bound]]:
             for name, amount in consumer.limits
             if (size := pool.policy.limit(name)) < inf
         ]
-        caps = tree.leaf(consumer.submitter).bounds
+        caps = tree.bounds(consumer.submitter)
         return limits + [Bound(f"share {n.name}", n.cap - n.usage + SLACK) for n in caps]
 
     return [of(Consumer.of(ClassAd(job))) for job in jobs]

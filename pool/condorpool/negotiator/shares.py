@@ -18,15 +18,15 @@ LEAST_QUOTA = 1e-9
 
 
 class Node:
-    def __init__(self, name: str, parent: "Node | None", due: float, cap: float = inf) -> None:
+    """It refers to none above it, so a tree is freed without the garbage collector."""
+
+    def __init__(self, name: str, due: float, cap: float = inf) -> None:
         self.name = name
-        self.path: tuple[Node, ...] = (*parent.path, self) if parent else (self,)
         self.due = due
         """Its quota, or for a submitter any figure in proportion to its share."""
         self.cap = cap
         self.floor = 0.0
         self.usage = 0.0
-        self.bounds = [node for node in self.path if node.cap < inf]
         self.line: list[Node] = []
         """A heap of the children that wait for a turn."""
 
@@ -42,36 +42,48 @@ class ShareTree:
     def __init__(self, ledger: Ledger, pool_weight: float, now: float) -> None:
         self._ledger, self._now = ledger, now
         self.quotas = quotas = ledger.policy.quotas(pool_weight)
-        self._root = Node(NO_GROUP, None, pool_weight)
+        self._root = Node(NO_GROUP, pool_weight)
         self.groups = {NO_GROUP: self._root}
+        paths = {NO_GROUP: [self._root]}
         unshared = dict(quotas)
         for group in ledger.policy.groups.values():
             quota = quotas[group.name]
             cap = inf if group.accepts_surplus else _in_whole_cores(quota)
-            parent = self.groups[group.parent]
-            self.groups[group.name] = Node(group.name, parent, max(quota, LEAST_QUOTA), cap)
+            node = self.groups[group.name] = Node(group.name, max(quota, LEAST_QUOTA), cap)
+            paths[group.name] = [*paths[group.parent], node]
             unshared[group.parent] -= quota
         # A group's own members compete with its subgroups, for the quota that those leave.
-        self._members = {
-            name: Node(name, node, max(unshared[name], LEAST_QUOTA))
-            for name, node in self.groups.items()
+        self._to_members = {
+            name: [*path, Node(name, max(unshared[name], LEAST_QUOTA))]
+            for name, path in paths.items()
         }
-        self._leaves: dict[str, Node] = {}
+        self._paths: dict[str, list[Node]] = {}
+        self._bounds: dict[str, list[Node]] = {}
         for submitter, weight in ledger.usage.items():
             self.shift(submitter, weight)
 
+    def path(self, submitter: str) -> list[Node]:
+        """From the root to its leaf."""
+        if submitter not in self._paths:
+            self._add(submitter)
+        return self._paths[submitter]
+
+    def bounds(self, submitter: str) -> list[Node]:
+        """Those on its path whose caps hold for it."""
+        if submitter not in self._bounds:
+            self._add(submitter)
+        return self._bounds[submitter]
+
     def leaf(self, submitter: str) -> Node:
-        if submitter not in self._leaves:
-            self._leaves[submitter] = self._new_leaf(submitter)
-        return self._leaves[submitter]
+        return self.path(submitter)[-1]
 
     def shift(self, submitter: str, weight: float) -> None:
-        for node in self.leaf(submitter).path:
+        for node in self.path(submitter):
             node.usage += weight
 
     def reached_cap(self, submitter: str, weight: float) -> Node | None:
         """The group whose quota, or the submitter whose ceiling, leaves no room for this weight."""
-        for node in self.leaf(submitter).bounds:
+        for node in self.bounds(submitter):
             if node.usage + weight > node.cap + SLACK:
                 return node
         return None
@@ -88,13 +100,14 @@ class ShareTree:
 
     def line_up(self, submitters: Iterable[str]) -> None:
         for submitter in submitters:
-            path = self.leaf(submitter).path
+            path = self.path(submitter)
             for parent, child in zip(path[-2::-1], path[::-1], strict=False):
                 parent.line.append(child)
                 if len(parent.line) > 1:
                     break
-        for node in (*self.groups.values(), *self._members.values()):
-            heapify(node.line)
+        for *_, group, members in self._to_members.values():
+            heapify(group.line)
+            heapify(members.line)
 
     def first_in_line(self) -> str | None:
         node = self._root
@@ -104,35 +117,34 @@ class ShareTree:
 
     def wait_again(self, first: str) -> None:
         """Move the first in line to where its usage now puts it."""
-        for node in self.leaf(first).path[:-1]:
+        for node in self.path(first)[:-1]:
             heapreplace(node.line, node.line[0])
 
     def dismiss(self, first: str) -> None:
         """Take the first in line out of it."""
-        for node in self.leaf(first).path[-2::-1]:
+        for node in self.path(first)[-2::-1]:
             heappop(node.line)
             if node.line:
                 break
 
     def _where_they_part(self, one: str, other: str) -> tuple[Node, Node]:
-        for mine, theirs in zip(self.leaf(one).path, self.leaf(other).path, strict=False):
+        for mine, theirs in zip(self.path(one), self.path(other), strict=False):
             if mine is not theirs:
                 break
         return mine, theirs
 
-    def _new_leaf(self, submitter: str) -> Node:
+    def _add(self, submitter: str) -> None:
         account = self._ledger.account(submitter, self._now)
         group = self._ledger.policy.group_of(submitter)
         leaf = Node(
             submitter,
-            self._members[group.name if group else NO_GROUP],
             1 / self._ledger.priority(submitter, self._now),
             inf if account.ceiling is None else account.ceiling,
         )
         leaf.floor = account.floor
-        if group and group.regroups:
-            leaf.bounds = [leaf]
-        return leaf
+        path = self._paths[submitter] = [*self._to_members[group.name if group else NO_GROUP], leaf]
+        capped = [node for node in path if node.cap < inf]
+        self._bounds[submitter] = [leaf] if group and group.regroups else capped
 
 
 def _in_whole_cores(quota: float) -> int:
