@@ -11,7 +11,7 @@ import pytest
 import uvloop
 
 from condorpool.errors import Error
-from condorpool.wire import codec, connection
+from condorpool.wire import codec, connection, turns
 from condorpool.wire.address import Address
 from condorpool.wire.authority import Authority
 from condorpool.wire.connection import Connection, Routes
@@ -214,6 +214,27 @@ async def test_a_crowd_that_acts_at_once_is_handled_in_turns(server, crowd_does)
     await other.call(Echo(b"me too"))
     await until(lambda: len(heard) > len(crowd))
     assert heard.index(b"me too") < len(crowd) - 10
+
+
+def test_the_last_words_of_a_peer_that_exits_reach_a_daemon_that_is_behind(tmp_path):
+    async def speak_and_exit():
+        server, heard = Server(tmp_path), []
+        server.routes.on(Echo, lambda _, request: heard.append(len(request.data)))
+        _, writer = await server.raw()
+        await until(lambda: server.listener.connections)
+        (link,) = server.listener.connections
+        for _ in range(50):
+            link._turns.put_off(lambda: time.sleep(turns.BUDGET))
+        link._turns.has_time()
+        for size in (turns.BRIEF + 1, 1):
+            await asyncio.sleep(2 * turns.BUDGET)
+            writer.write(codec.frame("Echo", 0, Echo(bytes(size))))
+        writer.transport.abort()
+        await link.wait_closed()
+        server.listener.close()
+        return heard
+
+    assert uvloop.run(speak_and_exit()) == [turns.BRIEF + 1, 1]
 
 
 def test_a_closed_connection_is_freed_without_the_garbage_collector(tmp_path):

@@ -29,6 +29,8 @@ SLOW_READER_TIMEOUT = 120.0
 """How long a stream waits for its reader to make room."""
 MAX_UNSENT = 32 << 20
 """A peer that lets this many bytes pile up is dropped."""
+READ_AHEAD = 256 << 10
+"""Bytes read while handling is put off. Unread, a peer's last words would be lost at its exit."""
 MAX_HANDLERS = 1024
 """Requests of one peer that may be in progress at once."""
 MISSED_BEATS = 3
@@ -184,7 +186,7 @@ class Connection(asyncio.BufferedProtocol):
         self._silent_beats = 0
         frames = self._reader.feed(self._arriving[:size])
         del self._arriving
-        if self._reader.unread <= BRIEF or self._turns.has_time():
+        if not self._behind and (self._reader.unread <= BRIEF or self._turns.has_time()):
             self._take(frames)
         else:
             self._put_off()
@@ -220,10 +222,13 @@ class Connection(asyncio.BufferedProtocol):
             if not (self._behind or self.reason or self._transport.is_closing()):
                 self._transport.resume_reading()
 
-        if not (self._behind or self.reason):
+        if self.reason:
+            return
+        if not self._behind:
             self._behind = True
-            self._transport.pause_reading()
             self._turns.put_off(resume)
+        if self._reader.unread > READ_AHEAD:
+            self._transport.pause_reading()
 
     def _drop(self, error: Error) -> None:
         log.warning("dropped the %s %r: %s", self.peer.role, self.peer.name, error)
