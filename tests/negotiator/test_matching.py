@@ -209,6 +209,17 @@ def test_a_schedd_is_not_flooded_with_claims_to_ask_for():
     assert len(world.round()) == 5
 
 
+@pytest.mark.parametrize("speed", ["TARGET[Wanted]", "(TARGET).Mips", "[a = TARGET].a.Mips"])
+@pytest.mark.parametrize("use", ["rank", "requirements"])
+def test_slots_are_told_apart_by_an_attribute_that_is_reached_indirectly(speed, use):
+    world = World()
+    for mips in (1, 9, 1):
+        world.worker(attrs={"Mips": mips})
+    wish = {"Rank": Expr(speed)} if use == "rank" else {"requirements": f"{speed} > 1"}
+    world.submit(job(Wanted="Mips", **wish))
+    assert machines(world.round()) == ["w-1"]
+
+
 def test_a_round_is_freed_without_the_garbage_collector():
     world = World(GROUP_NAMES="a", GROUP_QUOTA_a=1).worker(cpus=2)
     world.submit(job(), 5), world.submit(job("bob", AccountingGroup="a.bob"), 5)

@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from condorpool.classad import Attrs, ClassAd, Expr, Stored, tree
+from condorpool.classad.analysis import reference_in
 
 NOW = "currenttime"
 """Stands also for chance, and for whatever else may differ between two evaluations."""
@@ -60,7 +61,10 @@ def is_collection(value: Stored) -> bool:
 def _is_unsteady(node: tree.Node) -> bool:
     if isinstance(node, tree.Call) and node.function.lower() in _UNSTEADY_FUNCTIONS:
         return True
-    return any(map(_is_unsteady, tree.children(node)))
+    if reference_in(node):
+        return False
+    # Any other name stands for a whole ad, as in `TARGET[Wanted]`.
+    return isinstance(node, tree.Name) or any(map(_is_unsteady, tree.children(node)))
 
 
 class Vocabulary:
