@@ -61,9 +61,11 @@ def pids_of(pool, module):
 
 
 def kill(pool, *modules):
-    for pid in [pid for module in modules for pid in wait_for(partial(pids_of, pool, module))]:
+    doomed = {pid for module in modules for pid in wait_for(partial(pids_of, pool, module))}
+    for pid in doomed:
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
+    wait_for(lambda: all(doomed.isdisjoint(pids_of(pool, module)) for module in modules))
 
 
 def test_the_dag_example(pool):
@@ -192,6 +194,8 @@ def test_no_node_is_submitted_twice_whoever_is_killed(pool):
     victims = ["condorpool.dag", "condorpool.client.courier", "schedd-0", "condorpool.dag"]
     for round, victim in enumerate(victims):
         wait_for(lambda round=round: len(trace(pool)) > 10 * round)
+        for keeper in victims[:2]:  # each revives the other; with both dead, it takes a tool
+            wait_for(partial(pids_of, pool, keeper))
         if victim == "schedd-0":
             pool.kill(victim)
             pool.start(victim)
