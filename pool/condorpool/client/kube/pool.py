@@ -24,7 +24,8 @@ RESOURCE = "condorpools.condorpool.dev"
 KEPT_FORWARD_TIMEOUT = 5.0
 """A forward that outlasted a laptop's sleep accepts connections, and never answers."""
 
-_dialling = threading.Lock()  # two threads must not replace each other's forward
+_dialling: dict[str, threading.Lock] = {}
+"""By pod. Two threads must not replace each other's forward."""
 
 
 class PoolGone(Error):
@@ -47,7 +48,7 @@ class KubePool(msgspec.Struct, frozen=True):
         """
         pod = f"{self.name}-{name or f'{role}-0'}"
         try:
-            with _dialling:
+            with _dialling.setdefault(pod, threading.Lock()):
                 return self._connect(forward_to(self.kubectl, pod, COLLECTOR_PORT), role)
         except (KubectlError, Unreachable) as error:
             self._forget_credential()
