@@ -121,7 +121,6 @@ class Isolation:
         ):
             log.warning("to isolate jobs, they cannot create files in %s", " or ".join(lost))
         if self._version:
-            libc.renounce_privileges()
             # Landlock takes the thread that has just spawned a job for one of the job's own.
             libc.forbid_tracing()
 

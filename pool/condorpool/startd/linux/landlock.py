@@ -54,7 +54,7 @@ class Ruleset:
             os.close(place)
 
     def restrict_thread(self) -> None:
-        """The thread must have renounced privileges."""
+        libc.renounce_privileges()
         libc.call("syscall", _RESTRICT_SELF, self._descriptor, 0)
 
     def close(self) -> None:
