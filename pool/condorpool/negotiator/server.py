@@ -9,11 +9,12 @@ import logging
 import secrets
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
+from condorpool.daemon.pacing import TURN, in_turns
 from condorpool.daemon.process import Daemon
 from condorpool.daemon.uplink import Feed, Uplink
 from condorpool.durable import replace_file
@@ -43,8 +44,6 @@ from condorpool.wire.messages.negotiator import (
 )
 from condorpool.wire.messages.shard import Change
 
-SLICE = 0.01
-"""Seconds of work between two turns of the event loop."""
 TICK = 0.1
 """Seconds between looks at the pool's deadlines."""
 REVIEW_INTERVAL = 0.25
@@ -188,7 +187,7 @@ class Server:
 
     async def _match(self) -> int:
         began, count = time.monotonic(), 0
-        async for matches in _in_slices(negotiate(self._pool, _now())):
+        async for matches in in_turns(negotiate(self._pool, _now())):
             count += len(matches)
             await self._propose(matches)
         self._tally.add_round(count, time.monotonic() - began)
@@ -205,7 +204,7 @@ class Server:
 
     async def _review(self) -> None:
         began = time.monotonic()
-        async for recalled in _in_slices(rebalance(self._pool, _now())):
+        async for recalled in in_turns(rebalance(self._pool, _now())):
             self._recall(recalled)
         pause = max(REVIEW_INTERVAL, (time.monotonic() - began) / REVIEW_DUTY)
         self._next_review = began + pause
@@ -272,23 +271,9 @@ class Server:
             self._saved = books
 
 
-async def _in_slices(steps: Iterable[T | None]) -> AsyncIterator[list[T]]:
-    """The results of each slice of some work."""
-    results: list[T] = []
-    deadline = time.monotonic() + SLICE
-    for step in steps:
-        if step is not None:
-            results.append(step)
-        if time.monotonic() > deadline:
-            yield results
-            await asyncio.sleep(0)
-            results, deadline = [], time.monotonic() + SLICE
-    yield results
-
-
 async def _complete(work: Generator[None, None, T]) -> T:
     while True:
-        deadline = time.monotonic() + SLICE
+        deadline = time.monotonic() + TURN
         try:
             while time.monotonic() < deadline:
                 next(work)
