@@ -84,15 +84,15 @@ def pid_of(pool: Pool, daemon: str) -> int:
     return pool.pid(daemon)
 
 
-def settle(*pids: int) -> None:
-    """Wait until these processes have nothing left to do."""
+def settle(*pids: int, idle: float = 0.05, patience: float = 1200) -> None:
+    """Wait until these processes use under `idle` CPU seconds in 0.3 s."""
 
     def is_idle() -> bool:
         before = sum(map(cpu_seconds, pids))
         time.sleep(0.3)
-        return sum(map(cpu_seconds, pids)) - before < 0.05
+        return sum(map(cpu_seconds, pids)) - before < idle
 
-    wait_for(is_idle, 1200)
+    wait_for(is_idle, patience)
 
 
 def print_table(header: list[str], rows: list[list[object]]) -> None:

@@ -83,7 +83,7 @@ class Side(ABC):
         return sum(1024 * int(rollup.partition("Pss:")[2].split()[0]) for rollup in rollups)
 
     def settle(self, daemon: str) -> None:
-        settle(*self.pids(daemon))
+        settle(*self.pids(daemon), idle=0.03, patience=PATIENCE)
 
     def pause(self, daemon: str, stop: bool = True) -> None:
         for pid in self.pids(daemon):
