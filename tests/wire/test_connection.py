@@ -168,6 +168,18 @@ async def test_a_peer_that_stops_its_heartbeat_is_dropped(server):
     await until(lambda: not server.listener.connections)
 
 
+@pytest.mark.parametrize("ends", [1, 2])
+async def test_heartbeats_go_on_whether_one_end_asks_for_them_or_both(server, monkeypatch, ends):
+    sent, frame = [], codec.frame
+    monkeypatch.setattr(codec, "frame", lambda *parts: sent.append(parts[0]) or frame(*parts))
+    link = await server.dial()
+    await until(lambda: server.listener.connections)
+    for end in (link, *server.listener.connections)[:ends]:
+        end.keep_alive(0.05)
+    await until(lambda: link.reason or sent.count(codec.PONG) > 4 * connection.MISSED_BEATS)
+    assert not link.reason
+
+
 async def test_a_connection_that_ends_without_a_word_is_known_to_be_closed(server):
     link = await server.dial()
     await until(lambda: server.listener.connections)

@@ -16,8 +16,6 @@ from condorpool.wire.message import Message
 from condorpool.wire.messages import worker as messages
 from condorpool.wire.messages.files import Attempt
 
-HEARTBEAT = 10.0
-
 
 class Landlord(Protocol):
     machine: Machine
@@ -87,7 +85,7 @@ class Tenant:
 
     async def _use(self, link: Connection) -> None:
         self._link, worker = link, self._worker
-        link.keep_alive(HEARTBEAT)
+        link.keep_alive(messages.HEARTBEAT)
         link.send(messages.WorkerHello(worker.machine.name, worker.token, attempts=list(self.runs)))
         try:
             await link.wait_closed()

@@ -52,7 +52,6 @@ FIRST_REVIEW = 1.0
 REVIEW_DUTY = 0.1
 """The most of its time that the negotiator spends on reviews."""
 SAVE_INTERVAL = 2.0
-HEARTBEAT = 5.0
 MAX_BACKLOG = 2_000_000
 """Events that may wait for a round to end. Past that, the negotiator starts afresh."""
 
@@ -134,7 +133,6 @@ class Server:
                 self._pool.disconnect(name)
             log.info("%s has connected", name)
             self._links[name] = link
-            link.keep_alive(HEARTBEAT)
             link.on_close(lambda _: self._post(partial(self._part, name, link)))
             link.send(self._significant)
         yield from self._pool.report(demand, _now())

@@ -15,7 +15,6 @@ from condorpool.wire.identity import Role
 from condorpool.wire.message import Message
 from condorpool.wire.messages import worker as wire
 
-HEARTBEAT = 3.0
 REDIAL_INTERVAL = 1.0
 _NOTICES = (
     wire.Welcome,
@@ -125,7 +124,7 @@ class Links:
         self._summoned.discard(schedd)
         self._open[schedd] = link
         self._feed(Linked(schedd))
-        link.keep_alive(HEARTBEAT)
+        link.keep_alive(wire.HEARTBEAT)
         self._opened[schedd].set()
         log.info("linked to %s", schedd)
         await link.wait_closed()

@@ -79,6 +79,7 @@ class Connection(asyncio.BufferedProtocol):
         self._writable.set()
         self._greeted = asyncio.Event()
         self._silent_beats = 0
+        self._pings = False
         self._beat: asyncio.TimerHandle | None = None
 
     @classmethod
@@ -142,7 +143,8 @@ class Connection(asyncio.BufferedProtocol):
             raise Unreachable(self.reason)
 
     def keep_alive(self, interval: float) -> None:
-        """Exchange heartbeats. Each side closes the connection after three are missed."""
+        """Exchange heartbeats. One side asks for them; each closes after three are missed."""
+        self._pings = True
         self._write(codec.PING, 0, interval)
         self._listen(interval, lambda: self.keep_alive(interval))
 
@@ -336,7 +338,8 @@ class Connection(asyncio.BufferedProtocol):
                 deliver(frame)
         elif kind == codec.PING:
             self._write(codec.PONG, 0, None)
-            self._expect_pings(max(0.05, codec.unpack(body, float)))
+            if not self._pings:
+                self._expect_pings(max(0.05, codec.unpack(body, float)))
         elif kind == codec.HELLO:
             self._greeted.set()
         elif kind == codec.CANCEL:

@@ -15,7 +15,6 @@ from condorpool.wire.messages.files import MAX_FILES, File
 from condorpool.wire.messages.queue import BusyWorkers, WorkersDied
 from condorpool.wire.messages.worker import Inspect, JobEnded, SaveCheckpoint, WorkerHello
 
-HEARTBEAT = 10.0
 INSPECT_TIMEOUT = 30.0
 
 
@@ -36,7 +35,6 @@ class Workers:
     def _hello(self, link: Connection, hello: WorkerHello) -> None:
         self._presence.receive(link, hello)
         link.on_close(self._presence.link_lost)
-        link.keep_alive(HEARTBEAT)
 
     def _ended(self, link: Connection, result: JobEnded) -> None:
         if result.outputs and (job := self._presence.running(link, result.attempt)):

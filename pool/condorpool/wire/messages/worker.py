@@ -17,6 +17,8 @@ from condorpool.wire.message import Message, Record, Request, only
 from condorpool.wire.messages.attrs import Attrs
 from condorpool.wire.messages.files import Attempt, File
 
+HEARTBEAT = 3.0
+"""Seconds between the worker's pings. They keep a quiet link open, also through a NAT."""
 _WORKER, _SCHEDD = only(Role.WORKER), only(Role.SCHEDD)
 
 
