@@ -1,12 +1,16 @@
+import pytest
+
 from condorpool.classad import ClassAd, Expr
 from condorpool.job.slots import new_worker_slots
 from condorpool.spec import Autoscale, PoolSpec, group_layers
+from condorpool.wire.messages.collector import Drain
 from condorpool.wire.messages.negotiator import Bound, Want
 from condorpool_operator.decide.autoscale import Recent, paced, workers_needed
 from condorpool_operator.decide.offers import group_ad, imagined_offer, seen_offer
 from condorpool_operator.decide.settings import config_of
 from condorpool_operator.view import Backlog
 from tests.operator.support import group, member, pending
+from tests.startd.virtual import Worker, configured
 
 PLENTY = {"Memory": 8192, "Disk": 1 << 20}
 
@@ -115,6 +119,24 @@ def test_gpu_properties_are_trusted_until_a_worker_has_shown_its_own():
     assert needed([gpu], fussy) == [2]
     seen = seen_offer(new_worker_slots(config(gpu), gpus=1), config(gpu))
     assert workers_needed([gpu], {"default": seen}, {"default": 0}, [fussy], 0) == {"default": 0}
+
+
+@pytest.mark.parametrize("layout", [{}, {"NUM_SLOTS": 2}], ids=["partitionable", "static"])
+@pytest.mark.parametrize(
+    "use",
+    [lambda worker: worker.claim(RequestCpus=2), lambda worker: worker.feed(Drain("w", "admin"))],
+    ids=["claimed", "drained"],
+)
+def test_what_a_new_worker_offers_is_never_learnt_from_one_in_use(layout, use):
+    worker = Worker(**layout)
+
+    def learnt():
+        ads = [ad for ad in worker.ads.values() if not ad.get("DynamicSlot")]
+        return seen_offer(ads, configured(**layout))
+
+    assert sum(slot["Cpus"] for slot in learnt().slots) == 4
+    use(worker)
+    assert learnt() is None
 
 
 def test_growth_is_at_once_and_shrinking_waits_out_the_calm():

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from condorpool.classad import Attrs, ClassAd
 from condorpool.config import Config
+from condorpool.job.resources import resource_names
 from condorpool.job.slots import Host, new_worker_slots, policy_ad
 from condorpool.spec import WorkerGroup, shape_of
 from condorpool_operator.decide.fleet import Group
@@ -25,11 +26,11 @@ def imagined_offer(
     return Offer([ClassAd(slot | {"WorkerGroup": name}) for slot in slots])
 
 
-def seen_offer(idle_slots: list[Attrs], config: Config) -> Offer:
-    """From the whole ads of an idle worker, which know its hardware and its system."""
+def seen_offer(ads: list[Attrs], config: Config) -> Offer | None:
+    """From a worker's whole ads, which know its hardware and its system. None unless it is idle."""
     policy = policy_ad(config, _UNBORN)
-    slots = (ClassAd(slot | policy) for slot in idle_slots)
-    return Offer(sorted(slots, key=lambda slot: slot.integer("SlotID")), seen=True)
+    slots = sorted((ClassAd(ad | policy) for ad in ads), key=lambda slot: slot.integer("SlotID"))
+    return Offer(slots, seen=True) if slots and all(map(_is_untouched, slots)) else None
 
 
 def group_ad(group: Group, offer: Offer, target: int) -> Attrs:
@@ -45,3 +46,10 @@ def group_ad(group: Group, offer: Offer, target: int) -> Attrs:
         "PendingWorkers": target - joined,
         "PendingReason": group.problem,
     }
+
+
+def _is_untouched(slot: ClassAd) -> bool:
+    """Judged by the very figures that are taken over, since `NumClaims` lags behind them."""
+    return slot.text("State") == "Unclaimed" and all(
+        slot.integer(name) == slot.integer(f"TotalSlot{name}") for name in resource_names(slot)
+    )

@@ -86,5 +86,5 @@ class Sizes:
         if member := next(idle, None):
             constraint = f"Machine == {unparse(member.pod.name)} && {NOT_DYNAMIC}"
             slots, _ = await self._context.link.query(QueryAds(["Machine"], constraint))
-            if slots and not any(slot.get("NumClaims") or slot.get("Draining") for slot in slots):
-                self.offers[group.name] = seen_offer(slots, accepted.group_configs[group.name])
+            if offer := seen_offer(slots, accepted.group_configs[group.name]):
+                self.offers[group.name] = offer
