@@ -35,6 +35,27 @@ def test_a_result_is_repeated_until_it_is_stored():
     assert not worker.state.needs_link(SCHEDD)
 
 
+@pytest.mark.parametrize("answered", [True, False])
+def test_after_a_long_rest_a_job_waits_for_a_fresh_lease_and_no_longer_than_that(answered):
+    worker = Worker()
+    worker.wait(5000)
+    worker.claim()
+    key, _ = worker.offer(lease=100)
+    [renewal] = worker.wait(0.2)
+    assert "Spawn" not in kinds(worker.feed(events.Staged(key)))
+    if answered:
+        assert worker.hear(wire.Renewed(renewal.sent)) == [events.Spawn(key, renewal.sent + 100)]
+    else:
+        assert signals(worker.wait(99)) == [SIGKILL]
+
+
+def test_a_grant_carries_the_machines_ad_whenever_that_has_changed():
+    worker = Worker()
+    assert [worker.claim(name).machine is None for name in "ab"] == [False, True]
+    worker.feed(events.Surveyed({"LoadAvg": 0.5}, False))
+    assert worker.claim("c").machine["LoadAvg"] == 0.5
+
+
 def test_a_lease_counts_from_the_sending_of_the_last_renewal_that_was_answered():
     worker = Worker()
     key = worker.run(lease=100)

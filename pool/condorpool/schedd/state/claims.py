@@ -26,7 +26,7 @@ class Worker:
     missed: bool = False
     """Whether its jobs' logs say that it is disconnected."""
     shortest_lease: float = float("inf")
-    machine: ClassAd | None = None
+    machine: ClassAd = field(default_factory=ClassAd)
     claims: dict[str, "Claim"] = field(default_factory=dict)
     attempts: dict[Attempt, "Claim"] = field(default_factory=dict)
 

@@ -155,7 +155,8 @@ class Dispatcher:
 
     def granted(self, worker: Worker, message: ClaimGranted) -> None:
         if message.machine is not None:
-            worker.machine = ClassAd(message.machine)
+            worker.machine.clear()  # in place, as the slots of its other claims are laid over it
+            worker.machine.assign(message.machine)
         claim = worker.claims.get(message.claim)
         if claim is None:
             self.send(worker, ReleaseClaim(message.claim))

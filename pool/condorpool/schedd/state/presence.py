@@ -180,7 +180,7 @@ class Presence:
         if worker.link:
             del self._by_link[worker.link]
             worker.link.close(reason)
-        worker.link = worker.machine = None
+        worker.link = None
         self._dispatcher.end_unused(worker)
 
     def _tell_logs(self, worker: Worker, missed: bool) -> None:

@@ -141,7 +141,7 @@ class Attempts:
     def tick(self) -> None:
         now = self._out.now
         for run in self.live():
-            if now >= self._deadline(run) - min(1.0, run.lease / 10):
+            if now >= self._give_up_at(run) - min(1.0, run.lease / 10):
                 self.kill(run, LAPSED)
             elif run.verdict and now >= run.kill_at:
                 self.kill(run, run.verdict)
@@ -176,6 +176,11 @@ class Attempts:
 
     def _deadline(self, run: Run) -> float:
         return self._out.peers[run.key.schedd].confirmed + run.lease
+
+    def _give_up_at(self, run: Run) -> float:
+        """An idle worker renews nothing, so a new attempt is given time to get its first lease."""
+        waits = run.phase < Phase.RUNNING
+        return max(self._deadline(run), run.accepted + run.lease if waits else -NEVER)
 
     def _refuse(self, key: Key, why: str) -> None:
         reason = f"The worker did not start the job: {why}"

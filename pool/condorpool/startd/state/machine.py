@@ -78,7 +78,6 @@ class Machine:
 
     def configure(self, config: Config) -> None:
         self._policy = policy_ad(config, self._host) | self._hardware
-        self._edition += 1
         self._rebuild()
 
     def report(self, status: Attrs) -> None:
@@ -166,6 +165,7 @@ class Machine:
         self._advertise(slot)
 
     def _rebuild(self) -> None:
+        self._edition += 1
         self.ad.clear()
         self.ad.update(self._policy)
         self.ad.update({name: value for name, value in self._status.items() if value is not None})
