@@ -289,7 +289,7 @@ def test_a_lost_schedd_holds_its_grants_until_it_says_otherwise():
     world = World(DB_LIMIT=2).worker()
     world.submit(job(ConcurrencyLimits="db"), 2, schedd="lost")
     kept = next(iter(world.run().running))
-    world.pool.disconnect("lost")
+    world.pool.disconnect("lost", world.now)
     world.submit(job("bob", ConcurrencyLimits="db"), 2)
     assert world.round(after=600) == []
     world.report("lost", whole=True, grants=[Grant(kept, "active", "w-0", 1, {})])
@@ -301,3 +301,16 @@ def test_a_schedd_that_left_the_pool_holds_nothing():
     world.submit(job(), 2, schedd="gone")
     world.run().pool.configure(world.pool.policy, ["s0"], world.now)
     assert not world.pool.ledger.usage
+    world.report("gone")  # its link closes only when its pod goes
+    world.pool.disconnect("gone", world.now)
+    assert not world.pool.schedds
+
+
+def test_a_lost_schedds_slow_claim_does_not_bar_the_worker_from_others():
+    world = World().worker()
+    world.submit(job(), schedd="lost")
+    (proposal,) = world.round()
+    world.report("lost", answering=True, grants=[grant(proposal, "slow")])
+    world.pool.disconnect("lost", world.now)
+    world.submit(job("bob"))
+    assert machines(world.round(after=2)) == ["w-0"]

@@ -120,7 +120,7 @@ def test_limits_hold_however_late_and_however_schedds_answer(machines, arrivals,
         schedd = f"s{number % min(2, len(arrivals))}"
         own = [p for p in held.values() if world.batches[p.want].schedd == schedd]
         if answer == "lost":
-            world.pool.disconnect(schedd)
+            world.pool.disconnect(schedd, world.now)
         elif answer in ("refused", "unreachable"):
             ended = [EndedClaim(held.pop(p.claim).claim, answer) for p in own]
             world.report(schedd, answering=True, ended=ended)

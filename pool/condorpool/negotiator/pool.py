@@ -38,6 +38,8 @@ class Pool:
         """By slot."""
         self.preempted: set[Claim] = set()
         self._claim_ids = (f"{epoch}.{number}" for number in count(1))
+        self._retired: set[str] = set()
+        """Schedds that the settings named once, and no longer do."""
         self._searched_under = 0
         self._refreshed = 0.0
 
@@ -101,11 +103,9 @@ class Pool:
             self.ledger.account(submitter, now)
         self.ledger.policy = policy
         self._forget_searches()
-        for name in self.schedds.keys() - schedds:
-            self.disconnect(name)
-            for claim in list(self.schedds[name].claims.values()):
-                self._drop(claim, now)
-            del self.schedds[name]
+        self._retired = (self._retired | self.schedds.keys()).difference(schedds)
+        for name in self._retired:
+            self.disconnect(name, now)
 
     def add_claim(self, claim: Claim, now: float) -> None:
         self.schedd(claim.origin.schedd).claims[claim.id] = claim
@@ -134,13 +134,18 @@ class Pool:
                 yield
             schedd.unlisted = set()
 
-    def disconnect(self, name: str) -> None:
-        """Its claims stay counted until it is back, and says which it still has."""
+    def disconnect(self, name: str, now: float) -> None:
+        """Unless it has left the pool, its claims stay counted until it says which it still has."""
         schedd = self.schedd(name)
         self._fall_silent(schedd)
         schedd.disconnect()
         for claim in schedd.claims.values():
             claim.recalled, claim.preempt_after = False, None
+            self._stop_waiting(claim, now)
+        if name in self._retired:
+            for claim in list(schedd.claims.values()):
+                self._drop(claim, now)
+            del self.schedds[name]
 
     def advance(self, now: float) -> None:
         """Let time pass."""
@@ -203,9 +208,13 @@ class Pool:
         schedd.awaited.discard(claim.id)
         self.ledger.remove(claim, now)
         self.preempted.discard(claim)
+        self._stop_waiting(claim, now)
+        self.inventory.release(claim.id)
+
+    def _stop_waiting(self, claim: Claim, now: float) -> None:
+        """No word will come of a slow claim, so it must not bar its worker for good."""
         if claim.state == "slow" and claim.machine in self.inventory.health.troubles:
             self.inventory.health.failed(claim.machine, claim.id, now)
-        self.inventory.release(claim.id)
 
     def _fall_silent(self, schedd: Schedd) -> None:
         schedd.silent = True

@@ -130,7 +130,7 @@ class Server:
                 return
             if earlier := self._links.get(name):
                 earlier.close("this schedd has connected again")
-                self._pool.disconnect(name)
+                self._pool.disconnect(name, _now())
             log.info("%s has connected", name)
             self._links[name] = link
             link.on_close(lambda _: self._post(partial(self._part, name, link)))
@@ -141,7 +141,7 @@ class Server:
         if self._links.get(name) is link:
             log.info("lost %s: %s", name, link.reason)
             del self._links[name]
-            self._pool.disconnect(name)
+            self._pool.disconnect(name, _now())
 
     def _take_events(self) -> Work[None]:
         if len(self._events) > MAX_BACKLOG:
