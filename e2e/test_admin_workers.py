@@ -198,7 +198,6 @@ def test_past_the_drain_timeout_a_job_is_requeued_and_not_failed(pool):
 def test_a_pool_that_is_made_again_at_once_has_its_queue_and_new_workers(pool):
     HeldOpen(pool).machines()
     held = pool.submit("shell = true\nhold = true\nqueue")
-    wait_for(lambda: pool.namespace.list("pods", BUSY))
     before = {uid for uid, _ in lives(pool).values()}
     pool.delete()
     pool.namespace.pool(workers={"default": workers(2, cpu=1)})

@@ -6,22 +6,14 @@ from typing import NamedTuple, Self
 
 from condorpool.classad import ClassAd
 from condorpool.wire.messages.negotiator import Bound, Want
+from condorpool_operator.kube.objects import Pod
 
 OPERATOR, ADMIN = "operator", "admin"
 """Who drains a worker."""
 
 SLOT_ATTRIBUTES = (
-    *(
-        "MyType",
-        "Machine",
-        "WorkerGroup",
-        "SlotID",
-        "State",
-        "Cpus",
-        "TotalCpus",
-        "NumClaims",
-        "NumJobs",
-    ),
+    *("MyType", "Machine", "WorkerGroup", "WorkerInstance"),
+    *("SlotID", "State", "Cpus", "TotalCpus", "NumClaims", "NumJobs"),
     *("DrainedBy", "WorkerProblem", "JobIsolation"),
     *("ConfigGeneration", "CredentialDigest", "RecentDaemonCoreDutyCycle"),
 )
@@ -48,8 +40,12 @@ class Worker(NamedTuple):
         return self.ad.text("DrainedBy")
 
     @property
+    def problem(self) -> str:
+        return self.ad.text("WorkerProblem")
+
+    @property
     def open_slots(self) -> list[ClassAd]:
-        if self.drained_by or self.ad.text("WorkerProblem"):
+        if self.drained_by or self.problem:
             return []
         return [slot for slot in self.slots if slot.text("State") == "Unclaimed"]
 
@@ -103,6 +99,11 @@ class View(NamedTuple):
         main = [] if self.collector is None else [self.collector]
         workers = (worker.ad for worker in self.workers.values())
         return [*main, *self.shards.values(), *self.daemons.values(), *workers]
+
+    def worker_in(self, pod: Pod) -> Worker | None:
+        """Never that of an earlier pod of this name, which a view may still show."""
+        worker = self.workers.get(pod.name)
+        return worker if worker and worker.ad.text("WorkerInstance") == pod.uid else None
 
     def busy_instances(self) -> set[str]:
         return {instance for queue in self.queues.values() for instance in queue.busy}

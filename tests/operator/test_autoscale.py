@@ -6,7 +6,13 @@ from condorpool.spec import Autoscale, PoolSpec, group_layers
 from condorpool.wire.messages.collector import Drain
 from condorpool.wire.messages.negotiator import Bound, Want
 from condorpool_operator.decide.autoscale import Recent, paced, workers_needed
-from condorpool_operator.decide.offers import group_ad, imagined_offer, seen_offer
+from condorpool_operator.decide.offers import (
+    Catalogue,
+    group_ad,
+    imagined_offer,
+    seen_offer,
+    specimen,
+)
 from condorpool_operator.decide.settings import config_of
 from condorpool_operator.view import Backlog
 from tests.operator.support import group, member, pending
@@ -95,6 +101,11 @@ def test_jobs_spill_over_from_a_group_whose_pods_stay_stuck():
     assert needed([stuck], jobs(8), now=300) == [2]
 
 
+def test_jobs_spill_over_from_a_group_whose_worker_is_unfit():
+    unfit = scaled(member(free={"WorkerProblem": "the worker's disk is full"}))
+    assert needed([unfit, scaled(name="big", cpu=8)], jobs(4)) == [0, 1]
+
+
 def test_jobs_count_only_as_far_as_limits_and_quotas_let_them_run():
     licences, quota = Bound("limit", 10, per_job=2), Bound("share", 8)
     assert needed([scaled(cpu=1)], jobs(99, licences)) == [5]
@@ -137,6 +148,35 @@ def test_what_a_new_worker_offers_is_never_learnt_from_one_in_use(layout, use):
     assert sum(slot["Cpus"] for slot in learnt().slots) == 4
     use(worker)
     assert learnt() is None
+
+
+def test_an_offer_that_was_seen_lasts_until_the_groups_settings_or_pods_change():
+    def outlasts(later, *revisions):
+        catalogue = Catalogue()
+        catalogue.review({"default": offer(scaled())}, [scaled()])
+        catalogue.offers["default"] = offer(scaled())._replace(seen=True)
+        for revision in revisions:
+            catalogue.review({"default": offer(later)}, [later._replace(revision=revision)])
+        return catalogue.offers["default"].seen
+
+    assert outlasts(scaled(), "new", "", "new")  # a StatefulSet's status lags at each resizing
+    assert not outlasts(scaled(), "new", "", "newer")
+    assert not outlasts(scaled(cpu=8), "new")
+
+
+def test_only_a_current_and_idle_worker_is_learnt_from():
+    current = {"ConfigGeneration": 7}
+    unlike = member(), member(revision="old", free=current), member(busy=True, free=current)
+    assert specimen(scaled(pending(), *unlike), 7) is None
+    assert specimen(scaled(*unlike, member(free=current, name="idle")), 7).pod.name == "idle"
+
+
+def test_a_new_worker_is_taken_to_be_young_and_unloaded():
+    wary = scaled(config={"START": "time() - DaemonStartTime < 3600 && LoadAvg < 0.5"})
+    assert needed([wary], jobs(4)) == [1]
+    (slot,) = new_worker_slots(config(wary))
+    seen = seen_offer([slot | {"DaemonStartTime": 1, "LoadAvg": 0.9}], config(wary))
+    assert workers_needed([wary], {"default": seen}, {"default": 0}, [jobs(4)], 0) == {"default": 1}
 
 
 def test_growth_is_at_once_and_shrinking_waits_out_the_calm():

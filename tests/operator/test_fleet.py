@@ -161,3 +161,19 @@ def test_only_kubernetes_own_word_proves_a_death():
     assert not proof(pod_in("Failed", lost), {})
     assert not proof(pod_in("Failed", {"running": {}}), {})
     assert not Witness().proof("u", {})
+
+
+def test_a_death_is_remembered_for_a_view_that_is_late_and_for_as_long_as_it_matters():
+    witness = Witness()
+    witness.saw(pod_in("Failed", {"terminated": {"reason": "Error"}}))
+    for now, busy in [(0, []), (30, []), (31, ["u"]), (9000, ["u"]), (9001, [])]:
+        witness.keep_only(busy, now)
+        assert witness.proof("u", {})
+    witness.keep_only([], 9100)
+    assert not witness.proof("u", {})
+
+
+def test_a_new_pod_does_not_inherit_the_ad_of_its_predecessor():
+    view = View.of([], [ClassAd({"Machine": "w-0", "WorkerInstance": "old"})])
+    assert view.worker_in(Pod("w-0", "old"))
+    assert not view.worker_in(Pod("w-0", "new"))

@@ -49,8 +49,8 @@ class _Plan:
         autoscale = group.spec and group.spec.autoscale
         # A cluster that adds nodes for pending pods needs a while to do so.
         patience = min(autoscale.calm_period, MAX_PATIENCE) if autoscale else 0
-        pods = (each.pod for ordinal, each in group.members.items() if ordinal < target)
-        stuck = sum(bool(pod.problem) and now - pod.created >= patience for pod in pods)
+        wanted = (each for ordinal, each in group.members.items() if ordinal < target)
+        stuck = sum(_is_stuck(member, now - patience) for member in wanted)
         most = autoscale.max if autoscale else target - stuck
         present = min(target - stuck, most)
         self.steps = (0, present, present if stuck else most, most)
@@ -164,6 +164,13 @@ class Recent(NamedTuple):
 def paced(group: Group, needed: int, max_starting: int) -> int:
     """`needed`, less the workers that would make too many start at once."""
     return min(needed, sum(bool(each.worker) for each in group.members.values()) + max_starting)
+
+
+def _is_stuck(member: Member, made_by: float) -> bool:
+    """It takes no job, and for a reason that a further worker of its group may well share."""
+    if member.worker and member.worker.problem:
+        return not member.busy
+    return bool(member.pod.problem) and member.pod.created <= made_by
 
 
 def _is_in_the_way(member: Member) -> bool:

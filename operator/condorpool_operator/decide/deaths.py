@@ -9,6 +9,8 @@ from collections.abc import Collection, Mapping
 from condorpool_operator.kube.objects import Node, Pod
 
 MAX_REMEMBERED = 200_000
+LINGER = 60.0
+"""Seconds for which a pod outlasts the last word of it. That word may predate a job's start."""
 
 
 class Witness:
@@ -16,6 +18,7 @@ class Witness:
 
     def __init__(self) -> None:
         self._pods: dict[str, Pod] = {}
+        self._unwanted_since: dict[str, float] = {}
 
     def saw(self, pod: Pod) -> None:
         known = self._pods.get(pod.uid)
@@ -24,11 +27,13 @@ class Witness:
         if len(self._pods) > MAX_REMEMBERED:
             del self._pods[next(iter(self._pods))]
 
-    def keep_only(self, instances: Collection[str]) -> None:
-        self._pods = {uid: pod for uid, pod in self._pods.items() if uid in instances}
+    def keep_only(self, instances: Collection[str], now: float) -> None:
+        since = {uid: self._unwanted_since.get(uid, now) for uid in self._pods.keys() - instances}
+        self._pods = {u: pod for u, pod in self._pods.items() if now - since.get(u, now) < LINGER}
+        self._unwanted_since = since
 
-    def nodes(self) -> set[str]:
-        return {pod.node for pod in self._pods.values()}
+    def nodes(self, instances: Collection[str]) -> set[str]:
+        return {pod.node for uid, pod in self._pods.items() if uid in instances}
 
     def proof(self, instance: str, nodes: Mapping[str, Node]) -> str:
         """Why this worker is certainly dead, or "" if it may live."""

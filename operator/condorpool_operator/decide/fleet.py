@@ -94,7 +94,7 @@ class Group(NamedTuple):
     @property
     def problem(self) -> str:
         for member in self.members.values():
-            unfit = member.worker and member.worker.ad.text("WorkerProblem")
+            unfit = member.worker and member.worker.problem
             if problem := member.pod.problem or unfit:
                 return problem
         return ""

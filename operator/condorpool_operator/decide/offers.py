@@ -1,15 +1,23 @@
 """What a new worker of a group would offer, for the autoscaler and for `why`."""
 
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from condorpool.classad import Attrs, ClassAd
+from condorpool.classad import Attrs, ClassAd, Expr
 from condorpool.config import Config
 from condorpool.job.resources import resource_names
 from condorpool.job.slots import Host, new_worker_slots, policy_ad
 from condorpool.spec import WorkerGroup, shape_of
-from condorpool_operator.decide.fleet import Group
+from condorpool_operator.decide.fleet import Group, Member
 
 _UNBORN = Host("new-worker", facts={})
+_JUST_STARTED: Attrs = {
+    **dict.fromkeys(("LoadAvg", "TotalLoadAvg"), 0.0),
+    **dict.fromkeys(
+        ("DaemonStartTime", "EnteredCurrentState", "EnteredCurrentActivity"), Expr("time()")
+    ),
+}
+"""An offer is kept for long, so it must not show the load or the age of one worker."""
 
 
 class Offer(NamedTuple):
@@ -18,18 +26,51 @@ class Offer(NamedTuple):
     """Whether it is taken from a real worker. If not, nothing is known of its GPUs' properties."""
 
 
+class Catalogue:
+    """Each group's offer: imagined, until a worker of its present settings and pods was seen."""
+
+    def __init__(self) -> None:
+        self.offers: dict[str, Offer] = {}
+        self._imagined: Mapping[str, Offer] = {}
+        self._revisions: dict[str, str] = {}
+
+    def review(self, imagined: Mapping[str, Offer], groups: Iterable[Group]) -> None:
+        """Forget what no longer holds. A new template counts once its StatefulSet has it."""
+        revisions = {g.name: g.revision or self._revisions.get(g.name, "") for g in groups}
+        self.offers = dict(imagined) | {
+            name: self.offers[name]
+            for name, offer in imagined.items()
+            if (offer, revisions[name]) == (self._imagined.get(name), self._revisions.get(name))
+        }
+        self._imagined, self._revisions = imagined, revisions
+
+
+def specimen(group: Group, generation: int) -> Member | None:
+    """A worker that seems idle, and is like those that the group would now add."""
+    idle = (
+        member
+        for member in group.members.values()
+        if member.worker
+        and member.worker.ad.integer("ConfigGeneration") == generation
+        and member.worker.open_slots
+        and not member.busy
+        and member.pod.revision == group.revision
+    )
+    return next(idle, None)
+
+
 def imagined_offer(
     name: str, spec: WorkerGroup, config: Config, facts: Attrs | None = None
 ) -> Offer:
     """`facts` are those of a host that is likely to be like the group's."""
     slots = new_worker_slots(config, shape_of(spec).gpus, _UNBORN.name, facts)
-    return Offer([ClassAd(slot | {"WorkerGroup": name}) for slot in slots])
+    return Offer([ClassAd(slot | _JUST_STARTED | {"WorkerGroup": name}) for slot in slots])
 
 
 def seen_offer(ads: list[Attrs], config: Config) -> Offer | None:
     """From a worker's whole ads, which know its hardware and its system. None unless it is idle."""
-    policy = policy_ad(config, _UNBORN)
-    slots = sorted((ClassAd(ad | policy) for ad in ads), key=lambda slot: slot.integer("SlotID"))
+    fresh = _JUST_STARTED | policy_ad(config, _UNBORN)
+    slots = sorted((ClassAd(ad | fresh) for ad in ads), key=lambda slot: slot.integer("SlotID"))
     return Offer(slots, seen=True) if slots and all(map(_is_untouched, slots)) else None
 
 

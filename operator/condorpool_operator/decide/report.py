@@ -136,7 +136,7 @@ def _ready(facts: Facts) -> _Verdict:
         if not answering.get(name):
             return _Verdict(False, reason, f"{name} does not answer")
     wanted = [group for group in facts.groups if group.spec and group.replicas]
-    if wanted and all(worker.ad.text("WorkerProblem") for worker in view.workers.values()):
+    if wanted and all(worker.problem for worker in view.workers.values()):
         cause = next((f": {group.problem}" for group in wanted if group.problem), "")
         return _Verdict(False, "NoWorker", f"no worker that can run jobs has joined{cause}")
     return _Verdict(True, "Ready", "the pool takes jobs")

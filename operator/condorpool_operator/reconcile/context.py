@@ -60,7 +60,7 @@ class Context:
             if pod.group in members:
                 members[pod.group][pod.ordinal] = Member(
                     pod,
-                    worker=self.view.workers.get(pod.name) if pod.node else None,
+                    worker=self.view.worker_in(pod),
                     has_jobs=pod.uid in busy or (False if self.view.complete else None),
                     cordoned=self.node_of(pod).cordoned,
                 )

@@ -4,13 +4,13 @@ import time
 from contextlib import suppress
 
 from condorpool.classad import unparse
+from condorpool.config import Config
 from condorpool.job.resources import resource_names
 from condorpool.wire.errors import WireError
 from condorpool.wire.messages.collector import QueryAds
 from condorpool_operator.decide.autoscale import Recent, paced, workers_needed
-from condorpool_operator.decide.fleet import Group, fixed_target
-from condorpool_operator.decide.offers import Offer, seen_offer
-from condorpool_operator.kube.objects import Object
+from condorpool_operator.decide.fleet import Group, Member, fixed_target
+from condorpool_operator.decide.offers import Catalogue, Offer, seen_offer, specimen
 from condorpool_operator.link import NOT_DYNAMIC
 from condorpool_operator.reconcile.admission import Accepted
 from condorpool_operator.reconcile.context import Context
@@ -18,28 +18,21 @@ from condorpool_operator.reconcile.context import Context
 
 class Sizes:
     def __init__(self, context: Context) -> None:
-        self.offers: dict[str, Offer] = {}
         self._context = context
+        self._catalogue = Catalogue()
         self._recent: dict[str, Recent] = {}
-        self._bases: dict[str, tuple[Offer, Object]] = {}
-        """What an offer that was seen depends on: it is forgotten when that changes."""
+
+    @property
+    def offers(self) -> dict[str, Offer]:
+        return self._catalogue.offers
 
     async def learn_offers(self, accepted: Accepted, groups: list[Group], generation: int) -> None:
-        """Until an idle worker of the present spec has been seen, a group's offer is imagined."""
-        earlier, self._bases = self._bases, {}
+        self._catalogue.review(accepted.offers, groups)
         for group in groups:
-            if group.spec:
-                imagined = accepted.offers[group.name]
-                basis = self._bases[group.name] = (
-                    imagined,
-                    accepted.workloads.worker_pods[group.name],
-                )
-                if basis != earlier.get(group.name):
-                    self.offers[group.name] = imagined
-                if not self.offers[group.name].seen:
-                    with suppress(WireError):
-                        await self._learn(accepted, group, generation)
-        self.offers = {name: self.offers[name] for name in self._bases}
+            unseen = group.spec and not self.offers[group.name].seen
+            if unseen and (member := specimen(group, generation)):
+                with suppress(WireError):
+                    await self._learn(group.name, member, accepted.group_configs[group.name])
         resources = {
             name for offer in self.offers.values() for name in resource_names(offer.slots[0])
         }
@@ -73,18 +66,8 @@ class Sizes:
                 targets[group.name] = recent.target
         return targets
 
-    async def _learn(self, accepted: Accepted, group: Group, generation: int) -> None:
-        idle = (
-            member
-            for member in group.members.values()
-            if member.worker
-            and member.worker.ad.integer("ConfigGeneration") == generation
-            and member.worker.open_slots
-            and not member.busy
-            and member.pod.revision == group.revision
-        )
-        if member := next(idle, None):
-            constraint = f"Machine == {unparse(member.pod.name)} && {NOT_DYNAMIC}"
-            slots, _ = await self._context.link.query(QueryAds(["Machine"], constraint))
-            if offer := seen_offer(slots, accepted.group_configs[group.name]):
-                self.offers[group.name] = offer
+    async def _learn(self, group: str, member: Member, config: Config) -> None:
+        constraint = f"Machine == {unparse(member.pod.name)} && {NOT_DYNAMIC}"
+        ads, _ = await self._context.link.query(QueryAds(["Machine"], constraint))
+        if offer := seen_offer(ads, config):
+            self.offers[group] = offer

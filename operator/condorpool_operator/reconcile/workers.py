@@ -1,6 +1,7 @@
 """Brings each group to its size and its template, draining every worker before it is removed."""
 
 import asyncio
+import time
 from contextlib import suppress
 
 import msgspec
@@ -57,7 +58,8 @@ class Workers:
         context, witness, view = self._context, self._context.witness, self._context.view
         for pod in context.pods.values():
             witness.saw(pod)
-        nodes = await self._nodes() if any(each.busy for each in view.queues.values()) else {}
+        busy = view.busy_instances()
+        nodes = await self._nodes(witness.nodes(busy))
         for schedd, queue in view.queues.items():
             for instance in queue.busy:
                 if proof := witness.proof(instance, nodes):
@@ -66,16 +68,16 @@ class Workers:
         present = {pod.uid for pod in context.pods.values()}
         self._ordered = {uid: each for uid, each in self._ordered.items() if uid in present}
         if view.complete:
-            witness.keep_only(present | view.busy_instances())
+            witness.keep_only(present | busy, time.monotonic())
 
-    async def _nodes(self) -> dict[str, Node]:
-        """Those of known workers. One that we do not know may be new, so we ask if it is gone."""
+    async def _nodes(self, wanted: set[str]) -> dict[str, Node]:
+        """One that we do not know may be new, so we ask if it is gone."""
         context = self._context
         if not context.options.reads_nodes:
             return {}
         return {
             name: context.nodes.get(name) or Node.of(await context.api.get(Kind.NODE, "", name))
-            for name in context.witness.nodes()
+            for name in wanted
         }
 
     async def _drain(self, group: Group, leaving: dict[int, Departure]) -> set[int]:
@@ -136,8 +138,7 @@ class Workers:
         """A worker of an earlier pool of this name drains for nobody, and blocks a new pod."""
         context = self._context
         for pod, *_ in group.members.values():
-            earlier = pod.pool_uid != context.owner.uid
-            if earlier and pod.grace and pod.marked_busy:
+            if pod.grace and pod.pool_uid != context.owner.uid:
                 await context.writer.delete(Kind.POD, pod.name, force=True)
 
     async def _mark_busy(self, group: Group) -> None:

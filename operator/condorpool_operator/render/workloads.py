@@ -33,7 +33,7 @@ class Workloads:
         self._owner, self._spec, self._options = owner, spec, options
         shared = pool_layers(spec)
         self._central = {role: self._central_pod(role, shared) for role in CENTRAL}
-        self.worker_pods = {
+        self._worker_pods = {
             group: self._worker_pod(group, shared + layers)
             for group, layers in group_layers(spec).items()
             if group in spec.workers
@@ -52,7 +52,7 @@ class Workloads:
         return self._stateful_set(
             f"worker-{group}",
             self._owner.selector("worker", group),
-            self.worker_pods[group],
+            self._worker_pods[group],
             live,
             replicas,
             claim=None,

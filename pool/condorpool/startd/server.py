@@ -9,6 +9,7 @@ from collections import deque
 from pathlib import Path
 from typing import NamedTuple
 
+from condorpool.classad import Attrs
 from condorpool.daemon.process import Daemon
 from condorpool.daemon.uplink import Uplink
 from condorpool.errors import Error
@@ -67,8 +68,10 @@ class Server:
         self._monitor = Monitor(self._runner, processes, self.feed)
         self._inspector = Inspector(self._runner, processes)
         token, cleared = succeed(daemon.dir)
-        facts = {"JobIsolation": isolation.level, "WorkerGroup": arguments.group}
-        host = detect_host(daemon.name, daemon.dir, dict(facts))
+        facts: Attrs = {"JobIsolation": isolation.level, "WorkerGroup": arguments.group}
+        if arguments.instance:
+            facts["WorkerInstance"] = arguments.instance
+        host = detect_host(daemon.name, daemon.dir, facts)
         host = host._replace(cpus=offer.cpus or host.cpus, memory=offer.memory or host.memory)
         identity = Identity(token, arguments.instance, cleared)
         self._state = WorkerState(identity, config, host, self._now(), _memory_room())
