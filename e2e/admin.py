@@ -31,8 +31,10 @@ class HeldOpen:
         """Where they run, once all of them do."""
 
         def running():
-            rows = self.pool.table("q", self.cluster, "-allusers", "-af", "JobStatus", "RemoteHost")
-            hosts = [host.partition("@")[2] for status, host in rows if status == "2"]
+            # A job's status changes when it is sent to its worker, before it has started.
+            started = ("-constraint", "JobStatus == 2 && NumJobStarts > 0")
+            rows = self.pool.table("q", self.cluster, "-allusers", *started, "-af", "RemoteHost")
+            hosts = [host.partition("@")[2] for (host,) in rows]
             return len(hosts) == self.count and sorted(hosts)
 
         return wait_for(running)

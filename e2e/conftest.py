@@ -44,16 +44,20 @@ def shared_namespace(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _new_submit_folder(request, tmp_path):
+def _take_over_shared_namespace(request, tmp_path):
     if "shared_namespace" in request.fixturenames:
-        request.getfixturevalue("shared_namespace").work = tmp_path
+        namespace = request.getfixturevalue("shared_namespace")
+        if namespace.spoilt_by:  # what follows would only time out, and bury the first failure
+            pytest.skip(f"{namespace.spoilt_by} failed, and left its pool in an unknown state")
+        namespace.work = tmp_path
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield
     if report.failed and call.when != "teardown":
-        for value in item.funcargs.values():
+        for value in reversed(item.funcargs.values()):  # the test's own before the operator's
             if isinstance(value, Namespace):
+                value.spoilt_by = item.name
                 report.sections.append((f"namespace {value.name}", value.dump()))
     return report

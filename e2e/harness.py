@@ -57,7 +57,7 @@ class Namespace:
     """A namespace that admits only pods of the `restricted` Pod Security profile."""
 
     def __init__(self, name, work=None):
-        self.name, self.work = name, work
+        self.name, self.work, self.spoilt_by = name, work, ""
 
     def create(self):
         labels = {"pod-security.kubernetes.io/enforce": "restricted"}
@@ -101,12 +101,14 @@ class Namespace:
 
     def dump(self):
         """All that may explain a failure."""
+        pools = self.kubectl("get", "condorpools", "-o", "name", check=False).stdout.split()
+        parts = [Pool(self, name.partition("/")[2]).dump() for name in pools[:1]]
         views = (
             ("get", "pods,statefulsets,services,pvc", "-o", "wide"),
             ("get", "condorpools", "-o", "jsonpath={range .items[:3]}{.status}{'\\n'}{end}"),
             ("get", "events", "--field-selector=type=Warning"),
         )
-        parts = [self.kubectl(*view, check=False).stdout[-6000:] for view in views]
+        parts += [self.kubectl(*view, check=False).stdout[-6000:] for view in views]
         for options in (("--tail=40",), ("--tail=15", "--previous")):
             logs = self.logs(*options).items()
             parts += [f"--- {pod} {' '.join(options)}\n{log}" for pod, log in logs if log]
@@ -151,6 +153,16 @@ class Pool:
 
     def delete(self):
         self.namespace.kubectl("delete", "condorpool", self.name)
+
+    def dump(self):
+        """Its jobs, slots and groups, as far as its daemons answer."""
+        views = (
+            "q -allusers -limit 20 -af:jh JobStatus RequestCpus RemoteHost HoldReason",
+            "status -limit 20 -af:h Name State Cpus Memory DrainedBy WorkerProblem",
+            "status -subsystem WorkerGroup -af:h Name HardwareSeen Cpus Memory PendingReason",
+        )
+        shown = (run(*self.command(*view.split()), check=False) for view in views)
+        return "\n".join(each.stdout + each.stderr for each in shown)
 
     # As a user.
 
