@@ -188,6 +188,10 @@ class Pool:
         done = self.run("condor_submit", *arguments, input=textwrap.dedent(text), user=user)
         return int(re.search(r"to cluster (\d+)", done.stdout)[1])
 
+    def warning_of(self, text):
+        """Submit until there is one: `condor_submit` does not wait long for the negotiator."""
+        return wait_for(lambda: self.run("condor_submit", input=text).stderr)
+
     def profile(self, user):
         return self.layout.profile_for(Identity(Role.USER, user))
 
@@ -211,9 +215,15 @@ class Pool:
         return await Connection.open(self.address(name), self.tls(identity), _role(name), routes)
 
     def ads(self, my_type, constraint=""):
-        with self.connect("collector") as collector:
-            pages = collector.stream(QueryAds([my_type], constraint))
-            return [ad for page in pages for ad in page.ads]
+        """From a whole answer: a shard that is merely slow must not seem to have no ads."""
+
+        def whole_answer():
+            with self.connect("collector") as collector:
+                pages = list(collector.stream(QueryAds([my_type], constraint)))
+            return not any(page.missing for page in pages) and [pages]
+
+        (pages,) = wait_for(whole_answer)
+        return [ad for page in pages for ad in page.ads]
 
     def jobs(self, constraint="", schedd="schedd-0"):
         return self._query(schedd, QueryJobs(Selection(constraint=constraint)))

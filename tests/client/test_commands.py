@@ -129,9 +129,9 @@ def test_a_dry_run_needs_no_pool_and_changes_nothing(pool, tmp_path):
 
 
 def test_submit_warns_of_a_job_that_could_never_match(pool):
-    done = pool.run("condor_submit", input=f"{TRUE}request_cpus = 999\nqueue")
-    assert "submitted to cluster" in done.stdout
-    assert "WARNING" in done.stderr and "Cpus" in done.stderr
+    warning = pool.warning_of(f"{TRUE}request_cpus = 999\nqueue")
+    assert "WARNING" in warning and "Cpus" in warning
+    assert pool.jobs("RequestCpus == 999")
     assert not pool.run("condor_submit", input=f"{TRUE}queue").stderr
 
 

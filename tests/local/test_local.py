@@ -85,7 +85,7 @@ def test_daemons_are_restarted_and_follow_the_file(tmp_path):
             wait_for(lambda: (run / "schedd-0.pid").read_text() != killed)
             file.write_text(POOL % (2, "blue"))
             wait_for(lambda: len(tool("status", "-af", "Machine").stdout.split()) == 2)
-            assert tool("config_val", "COLOUR").stdout == "blue\n"
+            wait_for(lambda: tool("config_val", "COLOUR").stdout == "blue\n")
         finally:
             pool.kill()
     wait_for(lambda: not processes_of(run.parent))

@@ -58,7 +58,7 @@ def why(pool, job, expected, user=None):
     ],
 )
 def test_the_clause_that_no_worker_meets(pool, commands, clause, nearest):
-    warning = pool.run("condor_submit", input=sleepers(1, commands)).stderr
+    warning = pool.warning_of(sleepers(1, commands))
     answer = why(pool, pool.jobs()[0]["ClusterId"], clause)
     assert nearest in answer
     assert clause in warning

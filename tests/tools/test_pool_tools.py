@@ -52,9 +52,8 @@ def test_status_of_slots(pool):
     assert (compact[0], compact[2:4], compact[6]) == ("worker-big-0", ["11", "16"], "5")
     assert out(pool, "condor_status", "-claimed").count("@condorpool") == 11
     assert len(json.loads(out(pool, "condor_status", "worker-default-0", "-json"))) == 1
-    assert (
-        out(pool, "condor_status", "-const", "false") == out(pool, "condor_status", "-gpus") == ""
-    )
+    for none in (("-const", "false"), ("-gpus",)):  # once no worker is named as lately slow
+        wait_for(lambda none=none: out(pool, "condor_status", *none) == "")
     assert pool.run("condor_status", "nobody", check=False).returncode == 1
 
 
@@ -111,10 +110,11 @@ def test_a_frozen_worker_is_shown_as_unreachable(pool):
     try:
         pool.submit("executable = /bin/true\nrequirements = TotalCpus == 4\nqueue")
         wait_for(lambda: pool.ads("Negotiator", 'UnreachableWorkers == "worker-default-0"'))
-        last = out(pool, "condor_status").splitlines()[-1]
+        lines = out(pool, "condor_status").splitlines()
     finally:
         pool.signal("worker-default-0", signal.SIGCONT)
-    assert last.startswith("Unreachable workers") and last.endswith("worker-default-0")
+    (named,) = (line for line in lines if line.startswith("Unreachable workers"))
+    assert named.endswith("worker-default-0")
 
 
 def test_a_partial_answer_says_so(pool):
