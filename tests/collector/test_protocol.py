@@ -1,6 +1,5 @@
 """The sender's outbox against the shard's books and a follower's backlog, with no sockets."""
 
-import gc
 import json
 
 import pytest
@@ -11,7 +10,7 @@ from condorpool.classad import ClassAd, Expr
 from condorpool.collector.advertised import Advertised
 from condorpool.collector.homes import Homes
 from condorpool.collector.sender import Counts, Sender
-from condorpool.collector.store import MAX_NOTED_NAMES, AdSet, Follower, Store
+from condorpool.collector.store import MAX_NOTED_NAMES, AdSet, Entry, Follower, Store
 from condorpool.daemon.uplink.datagram import MAX_DATAGRAM, MAX_PAYLOAD, Seal
 from condorpool.daemon.uplink.outbox import Outbox, Published
 from condorpool.daemon.uplink.placement import shard_of
@@ -20,6 +19,7 @@ from condorpool.wire.codec import unpack
 from condorpool.wire.messages.shard import MAX_AD_BYTES, Join, Update
 from condorpool.wire.settings import CLUSTER, Network, Settings
 from tests.collector.support import WORKER, Mirror
+from tests.harness import no_cycles_of
 
 PARENT = "slot1@w"
 NAMES = [PARENT, "slot1_1@w", "slot1_2@w", "slot2@w"]
@@ -167,28 +167,15 @@ def test_a_follower_that_never_reads_is_owed_one_note_for_each_ad():
     assert all(len(note) <= MAX_NOTED_NAMES for note in path.follower.backlog.values())
 
 
-def collector_objects():
-    ours = ("condorpool.collector", "condorpool.daemon.uplink")
-    return [each for each in gc.get_objects() if str(type(each).__module__).startswith(ours)]
-
-
 def test_a_sender_that_leaves_is_freed_without_the_garbage_collector():
-    path = Path()
-    for name in NAMES:
-        path.publish(name, {"A": 1})
-    path.send("tcp")
-    while path.tcp:
-        path.deliver_tcp()
-    gc.collect()  # whatever earlier tests have left
-    held = len(collector_objects())
-    gc.disable()
-    try:
+    with no_cycles_of((AdSet, ClassAd, Entry, Follower, Outbox, Sender, Store)):
+        path = Path()
+        for name in NAMES:
+            path.publish(name, {"A": 1})
+        path.send("tcp")
+        while path.tcp:
+            path.deliver_tcp()
         del path
-        left = len(collector_objects())
-    finally:
-        gc.enable()
-    gc.collect()
-    assert len(collector_objects()) == left < held
 
 
 def test_an_ad_cannot_grow_past_its_limit_by_small_changes():

@@ -11,7 +11,7 @@ import pytest
 import uvloop
 
 from condorpool.errors import Error
-from condorpool.wire import codec, connection, turns
+from condorpool.wire import codec, connection, listener, turns
 from condorpool.wire.address import Address
 from condorpool.wire.authority import Authority
 from condorpool.wire.connection import Connection, Routes
@@ -272,3 +272,13 @@ async def test_silent_peers_are_not_taken_in_before_they_speak(server):
             stack.enter_context(socket.create_connection(server.address[:2]))
         assert await (await server.dial()).call(Echo(b"x")) == b"x"
         assert not server.listener._handshakes
+
+
+async def test_a_daemon_that_is_behind_takes_in_few_peers_at_a_time(server, monkeypatch):
+    monkeypatch.setattr(turns.Turns, "is_behind", True)
+    monkeypatch.setattr(listener, "PAUSE", 600)
+    with ExitStack() as stack:
+        for _ in range(listener.BURST):
+            stack.enter_context(socket.create_connection(server.address[:2])).send(b"\x16")
+        await until(lambda: len(server.listener._handshakes) >= listener.BURST_WHEN_BEHIND)
+        assert len(server.listener._handshakes) < listener.BURST

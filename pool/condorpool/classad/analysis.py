@@ -36,7 +36,7 @@ def references(node: tree.Node) -> References:
 
 def references_in(node: tree.Node) -> Iterator[Reference]:
     """Each use of a name, in order, but for those that a nested ad answers by itself."""
-    if reference := reference_in(node):
+    if reference := as_reference(node):
         yield reference
         return
     own = {name.lower() for name, _ in node.attributes} if isinstance(node, tree.Record) else ()
@@ -48,7 +48,7 @@ def references_in(node: tree.Node) -> Iterator[Reference]:
 
 def reference(expr: Expr) -> Reference | None:
     """The attribute that an expression names, if that is all it does."""
-    return reference_in(tree.without_parens(expr.tree))
+    return as_reference(tree.without_parens(expr.tree))
 
 
 def clauses(expr: Expr, follow: ClassAd | None = None) -> list[Expr]:
@@ -80,7 +80,7 @@ def comparison(expr: Expr, follow: ClassAd | None = None) -> Comparison | None:
     return None
 
 
-def reference_in(node: tree.Node) -> Reference | None:
+def as_reference(node: tree.Node) -> Reference | None:
     match node:
         case tree.Name(name, absolute) if name.lower() not in SCOPE_NAMES:
             return Reference("my" if absolute else "bare", name)
@@ -92,7 +92,7 @@ def reference_in(node: tree.Node) -> Reference | None:
 
 
 def _named_expression(node: tree.Node, ad: ClassAd | None) -> Expr | None:
-    reference = reference_in(node)
+    reference = as_reference(node)
     if ad is None or reference is None or reference.scope == "target":
         return None
     stored = ad.get(reference.name)

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from condorpool.classad import Attrs, ClassAd, Expr, Stored, tree
-from condorpool.classad.analysis import reference_in
+from condorpool.classad.analysis import as_reference
 
 NOW = "currenttime"
 """Stands also for chance, and for whatever else may differ between two evaluations."""
@@ -61,7 +61,7 @@ def is_collection(value: Stored) -> bool:
 def _is_unsteady(node: tree.Node) -> bool:
     if isinstance(node, tree.Call) and node.function.lower() in _UNSTEADY_FUNCTIONS:
         return True
-    if reference_in(node):
+    if as_reference(node):
         return False
     # Any other name stands for a whole ad, as in `TARGET[Wanted]`.
     return isinstance(node, tree.Name) or any(map(_is_unsteady, tree.children(node)))
