@@ -14,7 +14,7 @@ OPERATOR, ADMIN = "operator", "admin"
 SLOT_ATTRIBUTES = (
     *("MyType", "Machine", "WorkerGroup", "WorkerInstance"),
     *("SlotID", "State", "Cpus", "TotalCpus", "NumClaims", "NumJobs"),
-    *("DrainedBy", "WorkerProblem", "JobIsolation"),
+    *("DrainedBy", "DrainReason", "WorkerProblem", "JobIsolation"),
     *("ConfigGeneration", "CredentialDigest", "RecentDaemonCoreDutyCycle"),
 )
 
@@ -102,8 +102,8 @@ class View(NamedTuple):
 
     def worker_in(self, pod: Pod) -> Worker | None:
         """Never that of an earlier pod of this name, which a view may still show."""
-        worker = self.workers.get(pod.name)
-        return worker if worker and worker.ad.text("WorkerInstance") == pod.uid else None
+        worker = self.workers.get(pod.name) if pod.node else None
+        return worker if worker and worker.ad.text("WorkerInstance", pod.uid) == pod.uid else None
 
     def busy_instances(self) -> set[str]:
         return {instance for queue in self.queues.values() for instance in queue.busy}

@@ -5,7 +5,16 @@ from condorpool.classad import ClassAd
 from condorpool.wire.settings import Settings
 from condorpool_operator.decide.central import are_current, pods_to_replace, schedds_to_run
 from condorpool_operator.decide.deaths import Witness
-from condorpool_operator.decide.fleet import NEVER, Size, departures, fixed_target, replicas_now
+from condorpool_operator.decide.fleet import (
+    NEVER,
+    REPLACEMENT,
+    Size,
+    departures,
+    fixed_target,
+    orders,
+    replicas_now,
+    size_record,
+)
 from condorpool_operator.kube.objects import Node, Pod
 from condorpool_operator.view import Queue, View
 from tests.operator.support import group, member, pending
@@ -24,6 +33,20 @@ def test_the_last_change_of_size_wins():
     assert target(asked=1, live=4, size=(1, 1, 4)) == 1  # still draining
     assert target(asked=1, live=6, size=(1, 1, 4)) == 6  # scaled meanwhile
     assert target(asked=4, live=2, size=(1, 1, 2)) == 4  # changed back midway
+
+
+def test_a_group_that_is_no_longer_autoscaled_takes_its_replicas():
+    size = size_record(group(autoscale={"max": 50}).spec, 50, 50)
+    assert fixed_target(group(size=size, replicas=50)) == 1
+
+
+def test_orders_go_first_to_those_who_are_needed_again_and_not_for_ever_to_the_empty():
+    drained = [member(uid=str(n), drained_by="operator", busy=n == 4) for n in range(6)]
+    found = group(*drained[:2], member(uid="2"), *drained[3:], pending())
+    leaving = departures(found, 2, True)
+    given = {str(n): departure for n, departure in leaving.items()}
+    assert orders(found, leaving, given) == [0, 1, 2, 6, 5]
+    assert orders(found, leaving, {}) == [0, 1, 5, 4, 3, 2, 6]  # after the operator's restart
 
 
 def test_a_group_shrinks_from_the_top_as_far_as_it_is_empty():
@@ -54,12 +77,23 @@ def replaced(*members, may_upgrade=True, **spec):
     return {ordinal for ordinal, departure in leaving.items() if departure.replace}
 
 
+def draining(reason, **fields):
+    fields = {"revision": "old", "busy": True, "drained_by": "operator"} | fields
+    return member(free={"DrainReason": reason}, **fields)
+
+
+def test_a_busy_worker_that_was_surplus_waits_for_its_turn_to_be_upgraded():
+    surplus = "its group is scaling down"
+    assert replaced(draining(surplus), draining(surplus), may_upgrade=False) == set()
+    assert replaced(draining(surplus, busy=False), draining("", cordoned=True)) == {0, 1}
+
+
 def test_an_upgrade_takes_idle_workers_first_and_few_at_once():
     idle, busy = member(revision="old"), member(revision="old", busy=True)
     assert replaced(busy, idle, busy) == {1}
     assert replaced(busy, idle, busy, maxUnavailable=2) == {1, 2}
     assert replaced(*[idle] * 8) == {6, 7}
-    assert replaced(idle, member(revision="old", busy=True, drained_by="operator")) == {1}
+    assert replaced(idle, draining(REPLACEMENT.reason)) == {1}
     assert replaced(idle, may_upgrade=False) == set()
 
 
@@ -175,5 +209,6 @@ def test_a_death_is_remembered_for_a_view_that_is_late_and_for_as_long_as_it_mat
 
 def test_a_new_pod_does_not_inherit_the_ad_of_its_predecessor():
     view = View.of([], [ClassAd({"Machine": "w-0", "WorkerInstance": "old"})])
-    assert view.worker_in(Pod("w-0", "old"))
-    assert not view.worker_in(Pod("w-0", "new"))
+    assert view.worker_in(Pod("w-0", "old", node="n"))
+    assert not view.worker_in(Pod("w-0", "new", node="n"))
+    assert View.of([], [ClassAd({"Machine": "w-0"})]).worker_in(Pod("w-0", "any", node="n"))

@@ -80,6 +80,14 @@ def test_without_cpu_for_more_shards_it_slows_updates_and_growth():
     assert (pool.tuned.update_interval, pool.tuned.max_starting) == (10, 256)
 
 
+def test_growth_is_no_longer_slowed_once_tuning_is_turned_off():
+    pool = Pool(cpus=1, workers={"a": {"autoscale": {"max": 9}}})
+    assert ("autoscale.maxStarting", "128", False) in pool.run(60, 3)
+    pool.spec = pool.spec.model_copy(update={"tuning": "Off"})
+    pool.run(4, 3)
+    assert pool.tuned.max_starting == 256
+
+
 def test_descriptors_stay_well_above_connections():
     assert Pool().run(60, 0.1, connections=9000) == [
         ("COLLECTOR_MAX_FILE_DESCRIPTORS", "65536", False)

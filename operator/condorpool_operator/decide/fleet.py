@@ -52,8 +52,8 @@ class Member(NamedTuple):
 class Size(msgspec.Struct, frozen=True):
     """Kept on a StatefulSet, to tell who changed the size of its group last."""
 
-    asked: int
-    """`replicas` in the pool."""
+    asked: int | None
+    """`replicas` in the pool; None while the group is autoscaled."""
     target: int
     written: int
     """What the operator left the StatefulSet at: above `target` while workers drain."""
@@ -108,6 +108,9 @@ class Departure(NamedTuple):
     """Whether its pod is deleted once it is empty."""
 
 
+REPLACEMENT = Departure("its pod is being replaced", replace=True)
+
+
 def fixed_target(group: Group) -> int:
     """The size of a group that is not autoscaled: the last change wins, whoever made it."""
     if group.spec is None:
@@ -115,6 +118,10 @@ def fixed_target(group: Group) -> int:
     if group.size is None or group.size.asked != group.spec.replicas:
         return group.spec.replicas
     return group.size.target if group.replicas == group.size.written else group.replicas
+
+
+def size_record(spec: WorkerGroup, target: int, written: int) -> Size:
+    return Size(None if spec.autoscale else spec.replicas, target, written)
 
 
 def departures(group: Group, target: int, may_upgrade: bool) -> dict[int, Departure]:
@@ -131,8 +138,31 @@ def departures(group: Group, target: int, may_upgrade: bool) -> dict[int, Depart
         if member.cordoned:
             leaving[ordinal] = Departure("its node is cordoned")
     for ordinal in _next_to_upgrade(group, target, staying, may_upgrade):
-        leaving[ordinal] = Departure("its pod is being replaced", replace=True)
+        leaving[ordinal] = REPLACEMENT
     return leaving
+
+
+def orders(
+    group: Group, leaving: Mapping[int, Departure], given: Mapping[str, Departure]
+) -> list[int]:
+    """Whom to tell that it leaves or stays, the most urgent first. `given` is by pod UID.
+
+    An order is repeated to learn whether a worker is empty, but only if it could then go.
+    """
+    members = group.members
+
+    def has_heard(ordinal: int) -> bool:
+        member = members[ordinal]
+        return bool(member.drained_by) and given.get(member.pod.uid) == leaving[ordinal]
+
+    top_first = sorted(leaving, reverse=True)
+    last_busy = next((n for n in top_first if members[n].busy), -1)
+    resume = [n for n, member in members.items() if member.may_resume and n not in leaving]
+    drain = [n for n in top_first if members[n].worker and not has_heard(n)]
+    unsure = [n for n in top_first if not (has_heard(n) and members[n].busy)]
+    replace = [n for n in unsure if leaving[n].replace]
+    remove = [n for n in unsure if n >= last_busy]
+    return list(dict.fromkeys([*resume, *drain, *replace, *remove]))
 
 
 def replicas_now(group: Group, target: int, empty: Collection[int]) -> int:
@@ -163,12 +193,7 @@ def _next_to_upgrade(
         for ordinal, member in staying.items()
         if group.is_outdated(member) and member.drained_by != ADMIN
     }
-    # Replacing those that serve nobody costs nothing, and is how a broken template gets mended.
-    chosen = [
-        ordinal
-        for ordinal, member in outdated.items()
-        if member.runs_nothing or member.drained_by == OPERATOR
-    ]
+    chosen = [ordinal for ordinal, member in outdated.items() if _needs_no_turn(member)]
     if not (group.spec and may_upgrade):
         return chosen
     set_aside = sum(
@@ -182,3 +207,11 @@ def _next_to_upgrade(
     waiting = [ordinal for ordinal, member in outdated.items() if member.in_service]
     waiting.sort(key=lambda ordinal: (outdated[ordinal].busy, -ordinal))
     return chosen + waiting[: max(room, 0)]
+
+
+def _needs_no_turn(member: Member) -> bool:
+    """Replacing one that serves nobody costs nothing, and is how a broken template gets mended."""
+    if member.worker and member.drained_by == OPERATOR:
+        begun = member.worker.ad.text("DrainReason") == REPLACEMENT.reason
+        return begun or member.cordoned or not member.busy
+    return member.runs_nothing

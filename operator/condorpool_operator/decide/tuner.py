@@ -8,7 +8,7 @@ from condorpool.config import Config
 from condorpool.spec import MAX_SHARDS, PoolSpec, amount
 from condorpool_operator.decide import tuning
 from condorpool_operator.decide.tuning import Change, InForce, Sample, Setting
-from condorpool_operator.status import Decision, TuningStatus, timestamp
+from condorpool_operator.status import Decision, Tuned, TuningStatus, timestamp
 from condorpool_operator.view import View
 
 SAMPLE_EVERY = 2.0
@@ -44,6 +44,8 @@ class Tuner:
         """Update `status`, and return what is new in it. `written` is the spec's own config."""
         if spec.collector.shards not in ("auto", self.status.values.shards):
             self._set("shards", int(spec.collector.shards), now)  # where `auto` would take over
+        if spec.tuning != "Auto" and self.status.values.max_starting != Tuned().max_starting:
+            self._set("max_starting", Tuned().max_starting, now)  # or nothing would ever raise it
         in_force = self._in_force(spec, written, view, node_cpus)
         ours = _ours(spec, written)
         changes = self._measure(view, in_force, now) if spec.tuning != "Off" else []

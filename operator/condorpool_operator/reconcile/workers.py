@@ -16,7 +16,9 @@ from condorpool_operator.decide.fleet import (
     Member,
     Size,
     departures,
+    orders,
     replicas_now,
+    size_record,
 )
 from condorpool_operator.kube.objects import Kind, Node, revision_of
 from condorpool_operator.link import COLLECTOR
@@ -43,7 +45,7 @@ class Workers:
         replicas = replicas_now(group, target, empty)
         if group.spec is None:
             await self._remove(group, replicas)
-        elif await self._apply(group, workloads, Size(group.spec.replicas, target, replicas)):
+        elif await self._apply(group, workloads, size_record(group.spec, target, replicas)):
             # If that apply changed the template again, nobody is known to be outdated yet.
             current = revision_of(context.stateful_set(f"worker-{group.name}"))
             for ordinal in empty if current == group.revision else ():
@@ -82,16 +84,10 @@ class Workers:
 
     async def _drain(self, group: Group, leaving: dict[int, Departure]) -> set[int]:
         """Start and end our drains, and return those of `leaving` that are empty."""
-        orders: dict[int, Departure | None] = {}
-        for ordinal, member in reversed(list(group.members.items())):
-            departure = leaving.get(ordinal)
-            known = member.drained_by and self._ordered.get(member.pod.uid) == departure
-            if departure and not (known and member.busy):
-                orders[ordinal] = departure
-            elif not departure and member.may_resume:
-                orders[ordinal] = None
-        asked = list(orders)[:MAX_DRAINS]
-        answers = await asyncio.gather(*(self._order(group.members[n], orders[n]) for n in asked))
+        asked = orders(group, leaving, self._ordered)[:MAX_DRAINS]
+        answers = await asyncio.gather(
+            *(self._order(group.members[n], leaving.get(n)) for n in asked)
+        )
         return {ordinal for ordinal, empty in zip(asked, answers, strict=True) if empty}
 
     async def _order(self, member: Member, departure: Departure | None) -> bool:
