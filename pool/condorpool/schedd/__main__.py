@@ -55,6 +55,7 @@ async def main(daemon: Daemon) -> None:
         chores.watch_leases(schedd),
         chores.apply_policy(schedd),
         chores.tidy(schedd),
+        chores.expire_letters(schedd),
         chores.advertise(schedd),
     ):
         daemon.spawn(work)

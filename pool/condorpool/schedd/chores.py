@@ -15,12 +15,17 @@ from condorpool.schedd.state.jobs import DEFERRED, FINAL
 from condorpool.schedd.state.policy import with_current_run
 from condorpool.schedd.state.queue import jobs_of
 from condorpool.schedd.writes import trim_writes
+from condorpool.wire.codec import unpack
+from condorpool.wire.messages.delivery import Event
 
 LEASE_INTERVAL = 0.5
 ADVERTISE_INTERVAL = 1.0
 TIDY_INTERVAL = 0.25
 POLICY_SHARE = 0.05
 """The part of its time that the schedd may spend on periodic expressions."""
+LEAST_HISTORY = 1000
+"""Older jobs are forgotten early while the queue file takes over half of its volume."""
+EXPIRY_INTERVAL = 600
 _SWEEP_SLICE, _TRIM_SLICE = 50, 2000
 
 
@@ -64,9 +69,36 @@ async def tidy(schedd: Schedd) -> None:
         while schedd.spool.sweep(_SWEEP_SLICE):
             await asyncio.sleep(0)
         keep = schedd.daemon.config.integer("MAX_HISTORY_JOBS")
+        if schedd.store.size() > schedd.spool.capacity() / 2:
+            keep = min(keep, LEAST_HISTORY)
         if excess := schedd.store.excess_history(keep, _TRIM_SLICE):
             with suppress(CannotStore):
                 await schedd.committer.write(partial(trim_writes, excess))
+
+
+async def expire_letters(schedd: Schedd) -> None:
+    """Drop the old events of couriers that have no job left in the queue, and may never return."""
+    while True:
+        lifetime = schedd.daemon.config.integer("UNFETCHED_EVENT_LIFETIME")
+        await asyncio.sleep(min(lifetime, EXPIRY_INTERVAL))
+        with suppress(CannotStore):
+            async for _ in in_turns(_expiry_pass(schedd, schedd.queue.now - lifetime)):
+                await schedd.committer.flushed()
+
+
+def _expiry_pass(schedd: Schedd, before: float) -> Iterator[None]:
+    queue, in_use = schedd.queue, set()
+    for cluster in list(queue.clusters.values()):
+        in_use.add(cluster.mailbox)
+        yield None
+    for mailbox, letter in schedd.store.all_letters():
+        if unpack(letter.event, Event).time >= before:
+            return
+        if mailbox not in in_use:
+            queue.journal.changes.acknowledged.append((mailbox, letter.serial))
+            if letter.parcel:
+                queue.drop_parcel(letter.parcel)
+        yield None
 
 
 async def advertise(schedd: Schedd) -> None:

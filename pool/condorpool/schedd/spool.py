@@ -82,6 +82,9 @@ class Spool:
     def free(self) -> int:
         return shutil.disk_usage(self.folder).free
 
+    def capacity(self) -> int:
+        return shutil.disk_usage(self.folder).total
+
     def read(self, name: str, offset: int) -> bytes:
         try:
             with open(self.folder / name, "rb", buffering=0) as file:

@@ -17,7 +17,7 @@ from condorpool.wire.messages.attrs import Attrs
 from condorpool.wire.messages.files import File
 from condorpool.wire.messages.queue import WHOLE_CLUSTER, Selection
 
-_PAGE = 500
+_PAGE, _LETTER_PAGE = 500, 50
 _INTEGERS = range(-(2**63), 2**63)
 """Those that SQLite takes."""
 
@@ -38,6 +38,14 @@ class Store:
 
     def close(self) -> None:
         self._db.close()
+
+    def size(self) -> int:
+        """Bytes in use. The file never shrinks, but reuses what has been freed."""
+        query = (
+            "SELECT (page_count - freelist_count) * page_size "
+            "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+        )
+        return int(self._db.execute(query).fetchone()[0])
 
     def reservations(self) -> dict[int, str]:
         return dict(self._db.execute("SELECT cluster, owner FROM reservations"))
@@ -94,6 +102,17 @@ class Store:
                 if (size := size - len(letter.event)) < 0 and len(letters) > 1:
                     break
         return letters
+
+    def all_letters(self) -> Iterator[tuple[Mailbox, StoredLetter]]:
+        """The oldest first. No cursor is open at a yield."""
+        query = (
+            "SELECT owner, courier, serial, parcel, event FROM letters WHERE serial > ? "
+            f"ORDER BY serial LIMIT {_LETTER_PAGE}"
+        )
+        last = 0
+        while rows := self._db.execute(query, (last,)).fetchall():
+            for owner, courier, last, parcel, event in rows:
+                yield Mailbox(owner, courier), StoredLetter(last, parcel, event)
 
     def last_letter(self) -> int:
         row = self._db.execute("SELECT seq FROM sqlite_sequence WHERE name = 'letters'").fetchone()

@@ -40,7 +40,15 @@ KNOBS = (
         "MAX_HISTORY_JOBS",
         "int",
         "1000000",
-        "How many of the latest finished jobs a schedd remembers.",
+        "How many of the latest finished jobs a schedd remembers. While its queue file takes "
+        "over half of its volume, it forgets the oldest, down to 1,000.",
+        minimum=1,
+    ),
+    Knob(
+        "UNFETCHED_EVENT_LIFETIME",
+        "int",
+        "2592000",
+        "Seconds for which events wait for a courier that has no job left in the queue.",
         minimum=1,
     ),
     Knob(
