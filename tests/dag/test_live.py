@@ -15,11 +15,13 @@ import condorpool
 from condorpool.classad.formats import read_ads
 from condorpool.client import sending
 from condorpool.client.submission import context_of
+from condorpool.dag import runner
 from condorpool.dag.facts import Placed
 from condorpool.dag.journal import Journal
 from condorpool.dag.launch import job_of, launch
 from condorpool.dag.nodes import NodeJobs
 from condorpool.dag.plan import Options
+from condorpool.wire.errors import Unreachable
 from tests.harness import DEADLINE, wait_for
 
 pytestmark = pytest.mark.live
@@ -259,6 +261,45 @@ def test_a_script_dies_with_its_runner_and_runs_again(pool):
     wait_for(lambda: not os.path.exists(f"/proc/{first}/cwd"))
     pool.write("go", "")
     assert wait(pool, cluster) == 0
+
+
+def test_a_node_that_is_refused_for_now_is_submitted_later(make_pool):
+    pool = make_pool(config={"MAX_JOBS_PER_OWNER": 2}).start()
+    cluster = start(pool, f'JOB A note.sub\nJOB B note.sub\nVARS ALL_NODES then="{UNTIL_GO}"')
+    report = pool.work / "a.dag.dagman.out"
+    wait_for(lambda: report.exists() and "MAX_JOBS_PER_OWNER" in report.read_text())
+    pool.write("go", "")
+    assert (wait(pool, cluster), sorted(trace(pool))) == (0, ["A", "B"])
+
+
+@pytest.mark.parametrize("lost", ["folder", "journal"])
+def test_a_dag_outlasts_the_absence_of_its_folder_but_not_of_its_journal(pool, lost):
+    cluster = start(pool, f'JOB A note.sub\nVARS A then="{UNTIL_GO}"')
+    wait_for(lambda: trace(pool))
+    path = pool.work if lost == "folder" else pool.work / "a.dag.dagman.journal"
+    away = path.rename(f"{path}-away")
+    kill(pool, "condorpool.dag")
+    if lost == "folder":
+        log = pool.layout.dir / "courier/schedd-0/courier.log"
+        wait_for(lambda: f"DAG {cluster} will be resumed" in log.read_text())
+        away.rename(path)
+        pool.write("go", "")
+    assert (wait(pool, cluster), trace(pool)) == (int(lost == "journal"), ["A"])
+
+
+def test_a_runner_that_is_cut_off_for_long_makes_way_for_another(make_pool, monkeypatch):
+    pool = make_pool().start("collector", "schedd-0")
+    pool.write("note.sub", NOTE)
+    pool.write("a.dag", "JOB A note.sub")
+    monkeypatch.setattr(runner, "PATIENCE", 0)
+    monkeypatch.setattr(sending, "PATIENCE", 0)
+    with condorpool.connect(pool.layout.profile) as api:
+        context = context_of(api)._replace(cwd=str(pool.work))
+        first = sending.reserve(api.links, api.schedd, 1)
+        plan = launch(Options(files=["a.dag"]), context, lambda: first, may_repeat=False)
+        pool.kill("schedd-0")
+        with Journal(plan.paths.journal) as journal, pytest.raises(Unreachable):
+            runner.Runner(api, journal).run()
 
 
 def test_a_runner_revives_its_courier_with_no_tool_run(pool):

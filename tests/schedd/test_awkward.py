@@ -116,12 +116,13 @@ def test_odd_values_do_not_keep_a_job_from_completing(rig, ad):
     assert (job.status, job.in_queue) == (Status.COMPLETED, False)
 
 
-def test_a_jobs_own_time_limit_spares_results_that_wait_for_delivery(rig):
+@pytest.mark.parametrize("status", [Status.COMPLETED, Status.HELD])
+def test_a_jobs_own_time_limit_spares_results_that_wait_for_delivery(rig, status):
     job = rig.run({"PeriodicRemove": Expr("JobStatus == 4")})
     rig.end(exit_code=0, outputs=[File("result")])
     policy = rig.dispatcher.lifecycle.policy
-    assert policy.periodic(job.ad, job.status, bool(job.undelivered)) is None
-    assert policy.periodic(job.ad, job.status, undelivered=False).verb == "remove"
+    assert policy.periodic(job.ad, status, bool(job.undelivered)) is None
+    assert policy.periodic(job.ad, status, undelivered=False).verb == "remove"
 
 
 @pytest.mark.parametrize("steps", ["{1e30}", '{real("inf")}'])

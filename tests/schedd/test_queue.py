@@ -13,6 +13,7 @@ import pytest
 from condorpool.classad import Expr
 from condorpool.job import SCHEDULER_UNIVERSE, Status
 from condorpool.job.events import EventKind
+from condorpool.schedd.chores import LEAST_HISTORY
 from condorpool.schedd.schema import FORMAT
 from condorpool.wire.errors import Refused
 from condorpool.wire.identity import Identity, Role
@@ -107,6 +108,26 @@ def test_a_repeated_submission_is_queued_once_even_after_its_jobs_are_forgotten(
     wait_for(lambda: [ad["ClusterId"] for ad in pool.history()] == [2])
     ann.call(Submit([first]))
     assert states(pool) == {}
+
+
+def test_old_events_are_dropped_only_for_a_courier_that_has_no_job_left(make_pool):
+    pool = make_pool(config={"UNFETCHED_EVENT_LIFETIME": 1}).start("schedd-0")
+    ann = pool.connect("schedd-0", ANN)
+    submit(ann, courier="asleep")
+    gone = submit(ann, courier="gone")
+    assert ann.call(FetchMail("gone")).events
+    ann.call(Act("remove", Selection([(gone.id, WHOLE_CLUSTER)])))
+    wait_for(lambda: not ann.call(FetchMail("gone")).events)
+    assert [event.kind for event in ann.call(FetchMail("asleep")).events] == [EventKind.SUBMIT]
+
+
+def test_a_schedd_that_the_settings_no_longer_name_takes_no_job(make_pool):
+    pool = make_pool(schedd={"replicas": 2}).start("schedd-1")
+    ann = pool.connect("schedd-1", ANN)
+    pool.apply(schedd={"replicas": 1})
+    wait_for(lambda: "generation 2" in pool.log("schedd-1"))
+    with pytest.raises(Refused, match="is being removed"):
+        submit(ann)
 
 
 def test_a_submission_is_queued_whole_or_not_at_all(pool, ann):
@@ -289,14 +310,14 @@ def test_a_newer_format_is_refused_and_left_alone(pool):
 
 
 @pytest.fixture
-def small_disk(make_pool):
+def small_disk(make_pool, request):
     """A pool whose schedd has a file system of its own, seen at the returned path."""
     if os.geteuid():
         pytest.skip("mounting a small file system needs root")
     pool = make_pool(config={"SCHEDD_RESERVED_DISK": 1})
     folder = pool.state("schedd-0")
     folder.mkdir(parents=True)
-    script = 'mount -t tmpfs -o size=8m tmpfs "$0" && exec "$@"'
+    script = f'mount -t tmpfs -o size={getattr(request, "param", "8m")} tmpfs "$0" && exec "$@"'
     command = ["unshare", "--mount", "sh", "-c", script, folder, *pool.commands["schedd-0"]]
     pool.processes.start("schedd-0", command)
     seen = Path(f"/proc/{pool.pid('schedd-0')}/root{folder}")
@@ -315,19 +336,34 @@ def test_an_edit_of_many_jobs_leaves_the_queue_its_room(small_disk):
     assert ann.call(Act("remove", Selection())).counts == {"done": 1000}
 
 
+@pytest.mark.parametrize("small_disk", ["32m"], indirect=True)
+def test_the_history_gives_way_before_it_fills_the_volume(small_disk):
+    pool, _ = small_disk
+    ann = pool.connect("schedd-0", ANN)
+    first = submit(ann)
+    ann.call(Act("remove", Selection()))
+    submit(ann, LEAST_HISTORY)
+    ann.call(Act("remove", Selection()))
+    assert pool.history(f"ClusterId == {first.id}")
+    for _ in range(17):
+        submit(ann, Padding="x" * 1_000_000)
+    wait_for(lambda: len(pool.history()) == LEAST_HISTORY)
+
+
 def test_a_full_disk_refuses_clearly_loses_nothing_and_heals(small_disk):
     pool, disk = small_disk
     ann = pool.connect("schedd-0", ANN)
     submit(ann, 2)
-    with pytest.raises(Refused, match="disk is full"):
+    with pytest.raises(Refused, match="disk is full") as too_large:
         upload(ann, bytes(16 << 20))
     with pytest.raises(Refused, match="disk is full"):
         ann.call(Submit([NewCluster(ann.call(ReserveClusters()), [{"A": "x" * 100_000}] * 100)]))
 
     with pytest.raises(OSError, match="No space"):
         (disk / "filler").write_bytes(bytes(16 << 20))
-    with pytest.raises(Refused, match="disk is full"):
+    with pytest.raises(Refused, match="disk is full") as for_now:
         submit(ann)
+    assert for_now.value.may_pass and not too_large.value.may_pass
     with pytest.raises(Refused, match="cannot write to its disk"):
         for _ in range(100):  # the log file may have room of its own left
             ann.call(Edit(Selection(), {"Note": os.urandom(200_000).hex()}))

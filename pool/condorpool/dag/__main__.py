@@ -5,6 +5,8 @@ The courier starts it again and again, until it has deleted the file TICKET.
 
 import os
 import sys
+import time
+from contextlib import suppress
 from itertools import chain
 
 from condorpool.client.pool import Pool, connect
@@ -13,6 +15,10 @@ from condorpool.dag.graph import DagError
 from condorpool.dag.journal import Journal
 from condorpool.dag.runner import Runner, end_job
 from condorpool.errors import Error
+from condorpool.job import Status
+
+REST = 3.0
+"""Seconds after a failure, so that one which lasts does not cost a process each second."""
 
 
 def main(schedd: str, cluster: int, ticket: str) -> None:
@@ -23,7 +29,8 @@ def main(schedd: str, cluster: int, ticket: str) -> None:
     except NoPool:
         pass
     except (Error, OSError) as error:
-        sys.exit(f"DAG {cluster} will be resumed: {error}")
+        print(f"DAG {cluster} will be resumed: {error}", file=sys.stderr, flush=True)
+        time.sleep(REST)
 
 
 def _run(pool: Pool, cluster: int) -> None:
@@ -35,10 +42,25 @@ def _run(pool: Pool, cluster: int) -> None:
             if journal.plan.cluster == cluster:
                 Runner(pool, journal).run()
                 return
-    except (DagError, FileNotFoundError, NotADirectoryError, PermissionError) as error:
+    except (DagError, OSError) as error:
+        if isinstance(error, OSError) and not _was_deleted(path) and _is_wanted(pool, cluster):
+            raise  # its folder may be unmounted, or closed to us until the next login
         print(f"DAG {cluster} cannot go on: {error}", file=sys.stderr)
     pool.remove(constraint=f"DAGManJobId == {cluster}", reason=f"DAG {cluster} cannot go on")
     end_job(pool, cluster, 1)
+
+
+def _was_deleted(path: str) -> bool:
+    """Whether its folder is there without it. An empty folder may be a bare mount point."""
+    folder, name = os.path.split(path)
+    with suppress(OSError):
+        return bool(names := os.listdir(folder)) and name not in names
+    return False
+
+
+def _is_wanted(pool: Pool, cluster: int) -> bool:
+    ads = pool.jobs(cluster, attributes="JobStatus")
+    return any(ad.integer("JobStatus") in (Status.RUNNING, Status.HELD) for ad in ads)
 
 
 if __name__ == "__main__":

@@ -34,6 +34,8 @@ AUDIT_INTERVAL = 30.0
 """After so much quiet, the queue's history is asked whether the logs have missed something."""
 AUDIT_SIZE = 2000
 RETRY_PAUSE = 0.5
+PATIENCE = 60.0
+"""Without the schedd for so long, it makes way for a successor, which may have a newer login."""
 MAX_WARNINGS = 100
 
 
@@ -62,15 +64,25 @@ class Runner:
     def run(self) -> None:
         """Until the DAG has ended. `NoPool` is raised if the pool goes away first."""
         self._greet()
+        last_step = time.monotonic()
         while self._scheduler.exit_code is None:
             if self._pool.links.profile.gone:
                 raise NoPool("the pool is gone")
             try:
                 self._step()
-            except (Unreachable, Refused) as error:
-                self._warn(f"will try again: {error}")
-                time.sleep(RETRY_PAUSE)
+                last_step = time.monotonic()
+            except Refused as error:
+                self._rest_after(error)
+                self._pace.pause()  # room may come only if the courier runs
+            except Unreachable as error:
+                if time.monotonic() - last_step > PATIENCE and not self._scripts.running():
+                    raise
+                self._rest_after(error)
         self._finish(self._scheduler.exit_code)
+
+    def _rest_after(self, error: Error) -> None:
+        self._warn(f"will try again: {error}")
+        time.sleep(RETRY_PAUSE)
 
     def _step(self) -> None:
         self._record([*self._logs.news(), *self._scripts.ended()])
@@ -190,6 +202,8 @@ class Runner:
             raise
         except Error as error:
             if len(clusters) == 1:
+                if isinstance(error, Refused) and error.may_pass:
+                    raise
                 self._record([Unplaceable(name, str(error)) for name in clusters])
                 return
             for name, cluster in clusters.items():
@@ -207,12 +221,12 @@ class Runner:
     def _audit(self) -> None:
         if time.monotonic() < self._audit_due:
             return
-        self._audit_due = time.monotonic() + AUDIT_INTERVAL
         clusters = self._scheduler.clusters()[:AUDIT_SIZE]
         if self._scheduler.status is not DagStatus.REMOVED:
             clusters.append(self._plan.cluster)
         ads = self._pool.history(*clusters, attributes=watch.OUTCOME) if clusters else ()
         facts = [watch.fact_of_history(ad, self._plan.cluster) for ad in ads]
+        self._audit_due = time.monotonic() + AUDIT_INTERVAL
         self._record(list(filter(self._scheduler.is_news, facts)))
 
     def _finish(self, exit_code: int) -> None:

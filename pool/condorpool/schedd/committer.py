@@ -21,6 +21,7 @@ from condorpool.schedd.spool import Spool
 from condorpool.schedd.state.journal import Changes, Journal
 from condorpool.schedd.store import Store
 from condorpool.schedd.writes import Write, change_writes
+from condorpool.wire.errors import TRY_LATER
 
 SLICE = 500
 WRITING_TURN = 0.03
@@ -157,7 +158,7 @@ class Committer:
 
 
 def _refusal(cause: str) -> CannotStore:
-    return CannotStore(f"the schedd cannot write to its disk ({cause}); try later")
+    return CannotStore(f"the schedd cannot write to its disk ({cause}){TRY_LATER}")
 
 
 def _is_the_disks(error: Exception) -> bool:

@@ -15,7 +15,7 @@ from condorpool.schedd.state.policy import Policy
 from condorpool.schedd.state.presence import Presence
 from condorpool.schedd.state.queue import Queue
 from condorpool.schedd.store import Store
-from condorpool.wire.errors import WireError
+from condorpool.wire.errors import TRY_LATER, WireError
 from condorpool.wire.messages.negotiator import Proposal
 
 QUEUE_FILE, SPOOL_FOLDER = "queue.db", "spool"
@@ -50,9 +50,10 @@ class Schedd:
         self.committer.check()
         free, reserved = self.spool.free(), self.daemon.config.integer("SCHEDD_RESERVED_DISK") << 20
         if free - size < reserved:
+            hope = TRY_LATER if size + reserved < self.spool.capacity() else ""
             raise Error(
                 f"the schedd's disk is full: {free >> 20} MiB are free, {reserved >> 20} are "
-                f"reserved for the queue, and {-(-size >> 20)} more are needed; try later"
+                f"reserved for the queue, and {-(-size >> 20)} more are needed{hope}"
             )
 
     def release_uploads(self, holder: object) -> None:

@@ -2,6 +2,9 @@
 
 from condorpool.errors import Error
 
+TRY_LATER = "; try later"
+"""Ends a refusal whose cause is likely to pass. Programs act on these very words."""
+
 
 class WireError(Error):
     """Any failure of a conversation."""
@@ -13,6 +16,10 @@ class Unreachable(WireError):
 
 class Refused(WireError):
     """The peer answered, and declined. The text is the peer's."""
+
+    @property
+    def may_pass(self) -> bool:
+        return str(self).endswith(TRY_LATER)
 
 
 class ProtocolError(WireError):

@@ -15,6 +15,7 @@ from condorpool.schedd.state.admission import Admission
 from condorpool.schedd.state.staging import Parts, Staging
 from condorpool.schedd.writes import admission_writes
 from condorpool.wire.connection import Connection, Routes
+from condorpool.wire.errors import TRY_LATER
 from condorpool.wire.messages.files import MAX_FILES
 from condorpool.wire.messages.queue import MAX_RESERVED, ReserveClusters, Stage, Submit
 
@@ -52,7 +53,8 @@ class Submissions:
 
     def _require_open(self, size: int = 0) -> None:
         daemon = self._schedd.daemon
-        if daemon.name in daemon.settings.closed_schedds:
+        is_listed = daemon.name in daemon.network.schedds
+        if not is_listed or daemon.name in daemon.settings.closed_schedds:
             raise Error(f"{daemon.name} is being removed, and takes no new jobs")
         self._schedd.require_room(size)
 
@@ -139,7 +141,8 @@ class Submissions:
         self._require_open(2 * admission.size)  # it is written to the log, and then to the file
         limit = self._schedd.daemon.config.integer("MAX_JOBS_PER_OWNER")
         if self._schedd.queue.counts[admission.owner].total() + admission.jobs > limit:
-            raise Error(f"{admission.owner} may have at most {limit} jobs (MAX_JOBS_PER_OWNER)")
+            rule = f"{admission.owner} may have at most {limit} jobs (MAX_JOBS_PER_OWNER)"
+            raise Error(rule + TRY_LATER if admission.jobs < limit else rule)
         async for missing in in_turns(self._missing_files(admission)):
             if missing:
                 raise Error(f"the input {missing[0]} was not uploaded")

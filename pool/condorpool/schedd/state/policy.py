@@ -65,14 +65,13 @@ class Policy:
         )
 
     def periodic(self, ad: ClassAd, status: int, undelivered: bool = False) -> Verdict | None:
-        """A job's own rules were not written for results that wait for a sleeping laptop."""
-        own_rules = not (undelivered and status == Status.COMPLETED)
+        """A job's own time limit was not written for results that wait to be delivered."""
         for verb in _VERBS:
             if status not in _APPLIES_TO[verb]:
                 continue
             if verb == "release" and ad.integer("HoldReasonCode") == HoldCode.USER_REQUEST:
                 continue  # what a person held, a person releases
-            if own_rules and ad.holds(_PERIODIC[verb]):
+            if not (undelivered and verb == "remove") and ad.holds(_PERIODIC[verb]):
                 return _job_verdict(verb, _PERIODIC[verb], ad)
             for rule in self._system[verb]:
                 if rule.test.holds(ad):
