@@ -1,6 +1,7 @@
 """`kubectl condor` finds the pool, a credential and a way in by itself."""
 
 import os
+import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from condorpool.wire.messages.negotiator import QueryShares
 from e2e.harness import DEADLINE, ROOT, run, wait_for
 
 pytestmark = pytest.mark.together
@@ -92,6 +94,14 @@ def test_a_forward_is_reused_and_replaced_when_it_dies_or_hangs(pool):
             with suppress(ProcessLookupError):
                 os.kill(pid, number)
         assert pool.machines() == {"test-worker-default-0"}
+
+
+def test_a_program_goes_on_after_its_cache_was_cleared(pool, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    for _ in range(2):
+        with pool.dial("negotiator") as negotiator:
+            assert negotiator.call(QueryShares()).groups == []
+        shutil.rmtree(tmp_path / "cache")
 
 
 def test_commands_at_once_and_interrupted_ones_do_not_disturb_each_other(pool):

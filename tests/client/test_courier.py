@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import pytest
@@ -231,6 +232,21 @@ def test_the_courier_outlasts_the_schedd_and_not_its_local_pool(make_pool):
     pool.processes.stop()
     (pool.layout.dir / "run/lock").unlink()
     wait_for(lambda: not is_alive(pid))
+
+
+def test_a_courier_that_is_cut_off_for_long_gives_way_to_a_newer_one(make_pool, monkeypatch):
+    pool = make_pool().start("collector", "schedd-0")
+    mine = post(pool)
+    mine.mailbox()
+    pool.kill("schedd-0")
+    monkeypatch.setattr(rounds, "GIVE_WAY", 0)
+    monkeypatch.setattr(rounds, "LONGEST_WAIT", 0.2)
+    path = mine.path("courier.lock")
+    with locks.claim(path) as old, open(path) as new, ThreadPoolExecutor() as threads:
+        running = threads.submit(rounds.Courier(mine, old).run)
+        wait_for(lambda: locks.reclaim(new.fileno()))
+        running.result(DEADLINE)
+        assert not locks.reclaim(old)
 
 
 def test_results_arrive_after_a_local_pool_was_stopped_and_started_again(tmp_path):

@@ -40,6 +40,11 @@ def share(path: str) -> Iterator[None]:
         os.close(descriptor)
 
 
+def reclaim(descriptor: int) -> bool:
+    """Keep the lock of `claim`, or take it again after letting go, unless another has it now."""
+    return _try(descriptor, fcntl.LOCK_EX)
+
+
 def _try(descriptor: int, kind: int) -> bool:
     try:
         fcntl.flock(descriptor, kind | fcntl.LOCK_NB)

@@ -9,6 +9,7 @@ import sys
 import time
 from contextlib import suppress
 
+from condorpool.client import locks
 from condorpool.client.courier.post import Post
 from condorpool.client.courier.rounds import Courier, note
 from condorpool.client.profile import find_profile
@@ -23,7 +24,7 @@ def main(schedd: str, lock: int) -> None:
     if os.fstat(sys.stderr.fileno()).st_size > MAX_LOG:
         os.ftruncate(sys.stderr.fileno(), 0)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # the submitter may have been ignoring it
-    while os.path.isdir(post.folder) and not post.profile.gone:
+    while os.path.isdir(post.folder) and not post.profile.gone and locks.reclaim(lock):
         started = time.monotonic()
         if not (child := os.fork()):
             with suppress(OSError), open(post.path("courier.pid"), "w", encoding="ascii") as file:

@@ -2,7 +2,7 @@
 
     id            names its mailbox on the schedd
     busy          jobs may be outstanding: any tool that finds no courier starts one
-    courier.lock  held while a courier runs
+    courier.lock  held while a courier runs, but for the pauses of one that is cut off
     submit.lock   shared during each submit, and claimed by a courier that wants to exit
     unlogged/N    cluster N is queued, and its submit events may not be in its log yet
     dags/N        DAG N needs a runner, which holds a lock on this file and finally deletes it

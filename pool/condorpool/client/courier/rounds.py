@@ -33,6 +33,9 @@ RUNNER_CHECK = 1.0
 GATHER, LONGEST_GATHER = 0.005, 0.05
 """A batch's syncs cost the same whatever its size. So the busier one was, the longer the next is
 left to gather: `GATHER` seconds for each event beyond the two of a single job's start and end."""
+GIVE_WAY = 60.0
+"""After so long without reaching the schedd, it lets any tool replace it. The tool's environment
+may hold a login that is newer than the one which this process inherited."""
 GIVE_UP = 86400.0
 """After so long without reaching the schedd it exits, and the next tool starts it again."""
 
@@ -70,7 +73,16 @@ class Courier:
             away = time.monotonic() - self._last_work
             if away > (LINGER if self._idle else GIVE_UP) and self._retire(None):
                 return
-            time.sleep(min(LONGEST_WAIT, 0.05 + away / 50))
+            if away < GIVE_WAY:
+                time.sleep(0.05 + away / 50)
+            elif self._give_way():
+                return
+
+    def _give_way(self) -> bool:
+        """Leave the post open for a while, and tell whether another has taken it."""
+        fcntl.flock(self._lock, fcntl.LOCK_UN)
+        time.sleep(LONGEST_WAIT)
+        return not locks.reclaim(self._lock)
 
     def _serve(self, connection: BlockingConnection) -> None:
         if entry := journal.load(self._journal):

@@ -27,16 +27,22 @@ class Forward:
     def __init__(self, kubectl: Kubectl, pod: str, port: int) -> None:
         self._kubectl = kubectl
         self._arguments = ("port-forward", "--address=127.0.0.1", f"pod/{pod}", f":{port}")
-        folder = cache.folder_for([kubectl, pod, port])
+        self._pod, self._port = pod, port
+        self._claim()
+
+    def _claim(self) -> None:
+        folder = cache.folder_for([self._kubectl, self._pod, self._port])
         for number in range(MAX_FORWARDS):
             self._record = os.path.join(folder, str(number))
             self._kept_for = KEPT_FOR if number < KEPT_FORWARDS else 0
             if lock(self._record) is not None:
                 return
-        raise Error(f"more than {MAX_FORWARDS} commands are using pod {pod} at once")
+        raise Error(f"more than {MAX_FORWARDS} commands are using pod {self._pod} at once")
 
     def kept(self) -> Address | None:
         """Where the last forward listened. It may have died since."""
+        if not os.path.exists(f"{self._record}.lock"):  # the cache was cleared
+            self._claim()
         port = cache.read(self._record)
         return Address("127.0.0.1", int(port)) if port else None
 
