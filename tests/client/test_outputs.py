@@ -139,10 +139,14 @@ def test_a_full_disk_is_named(home):
         deliver(home, file(STDOUT), Out="/dev/full")
 
 
-def test_a_deleted_submit_folder_is_not_made_again(home):
+@pytest.mark.parametrize("name", ["a/b", STDOUT])
+def test_a_deleted_submit_folder_is_made_again_only_on_request(home, name):
+    gone = home / "gone"
     with pytest.raises(Undeliverable, match="No such file"):
-        deliver(home / "gone", file("a/b"))
-    assert not (home / "gone").exists()
+        deliver(gone, file(name), Out="a/b")
+    assert not gone.exists()
+    deliver(gone, file(name), elsewhere=gone, Out="a/b")
+    assert (gone / "a/b").exists()
 
 
 def test_fetched_elsewhere_nothing_leaves_that_folder(home):

@@ -272,16 +272,29 @@ def test_a_node_that_is_refused_for_now_is_submitted_later(make_pool):
     assert (wait(pool, cluster), sorted(trace(pool))) == (0, ["A", "B"])
 
 
+def test_a_dag_whose_nodes_are_refused_for_now_still_reports_its_progress(make_pool):
+    pool = make_pool(config={"MAX_JOBS_PER_OWNER": 2}).start()
+    pool.submit("shell = true\nhold = true\nqueue")
+    cluster = start(pool, "JOB A note.sub")
+    asked = ("condor_q", str(cluster), "-af", "DAG_NodesDone")
+    wait_for(lambda: pool.run(*asked).stdout == "0\n")
+    assert "MAX_JOBS_PER_OWNER" in (pool.work / "a.dag.dagman.out").read_text()
+
+
 @pytest.mark.parametrize("lost", ["folder", "journal"])
 def test_a_dag_outlasts_the_absence_of_its_folder_but_not_of_its_journal(pool, lost):
     cluster = start(pool, f'JOB A note.sub\nVARS A then="{UNTIL_GO}"')
     wait_for(lambda: trace(pool))
     path = pool.work if lost == "folder" else pool.work / "a.dag.dagman.journal"
     away = path.rename(f"{path}-away")
+    if lost == "folder":
+        path.mkdir()
+        pool.write("a.dag.nodes.log", "")  # as a courier does to a bare mount point
     kill(pool, "condorpool.dag")
     if lost == "folder":
         log = pool.layout.dir / "courier/schedd-0/courier.log"
         wait_for(lambda: f"DAG {cluster} will be resumed" in log.read_text())
+        shutil.rmtree(path)
         away.rename(path)
         pool.write("go", "")
     assert (wait(pool, cluster), trace(pool)) == (int(lost == "journal"), ["A"])

@@ -7,6 +7,8 @@ from msgspec import Struct
 from condorpool.dag.graph import Dag
 from condorpool.dag.scheduler import Limits
 
+JOURNAL_SUFFIX = ".dagman.journal"
+
 
 class Options(Struct, frozen=True, kw_only=True):
     """What `condor_submit_dag` is told. None leaves a limit to the configuration."""
@@ -53,7 +55,7 @@ class Paths(Struct, frozen=True):
 
     @property
     def journal(self) -> str:
-        return self.base + ".dagman.journal"
+        return self.base + JOURNAL_SUFFIX
 
     def rescue(self, number: int) -> str:
         return f"{self.rescue_base}.rescue{number:03}"

@@ -33,7 +33,8 @@ REPORT_INTERVAL = 1.0
 AUDIT_INTERVAL = 30.0
 """After so much quiet, the queue's history is asked whether the logs have missed something."""
 AUDIT_SIZE = 2000
-RETRY_PAUSE = 0.5
+RETRY_PAUSE, LONGEST_RETRY_PAUSE = 0.5, 30.0
+"""Nodes that are refused for now wait ever longer, since each try reads all their inputs."""
 PATIENCE = 60.0
 """Without the schedd for so long, it makes way for a successor, which may have a newer login."""
 MAX_WARNINGS = 100
@@ -58,7 +59,8 @@ class Runner:
         self._unremoved: list[int] = []
         self._warned: set[str] = set()
         self._reported: Attrs = {}
-        self._report_due = 0.0
+        self._report_due = self._submit_due = 0.0
+        self._submit_pause = RETRY_PAUSE
         self._audit_due = time.monotonic() + AUDIT_INTERVAL
 
     def run(self) -> None:
@@ -85,10 +87,12 @@ class Runner:
         time.sleep(RETRY_PAUSE)
 
     def _step(self) -> None:
-        self._record([*self._logs.news(), *self._scripts.ended()])
+        if news := [*self._logs.news(), *self._scripts.ended()]:
+            self._submit_due = 0.0  # a job that has ended may have made room
+        self._record(news)
         self._remove_jobs()
         self._start_scripts()
-        has_submitted = self._submit_nodes()
+        has_submitted = self._submit_if_due()
         self._report()
         self._audit()
         if not has_submitted:
@@ -129,6 +133,19 @@ class Runner:
         if self._unremoved:
             self._pool.remove(*self._unremoved, reason=f"Removed by DAG {self._plan.cluster}")
             self._unremoved = []
+
+    def _submit_if_due(self) -> bool:
+        if time.monotonic() < self._submit_due:
+            return False
+        try:
+            has_submitted = self._submit_nodes()
+        except Refused as error:
+            self._warn(f"will try again: {error}")
+            self._submit_due = time.monotonic() + self._submit_pause
+            self._submit_pause = min(2 * self._submit_pause, LONGEST_RETRY_PAUSE)
+            return False
+        self._submit_pause = RETRY_PAUSE
+        return has_submitted
 
     def _submit_nodes(self) -> bool:
         runs = [run for run in self._unsent if _is_unsent(run)]

@@ -7,6 +7,7 @@ its folder. A file that the user named is written in place: it may be a device, 
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from pathlib import PurePath
 
 from condorpool.client.courier import disk
 from condorpool.client.courier.places import Place, moved, place_of
@@ -70,7 +71,7 @@ class OutputWriter:
         path = place.path
         content = self._content(file, str(event.ad.get("Owner", "")))
         try:
-            _make_way(place, file, event)
+            _make_way(place, file, "" if elsewhere else str(event.ad.get("Iwd", "")))
             if file.kind == "folder":
                 os.makedirs(path, file.mode & 0o777 | 0o700, exist_ok=True)
             elif place.rest:
@@ -105,17 +106,17 @@ class OutputWriter:
         return bool(list(self._connection.stream(Undelivered(Selection([event.job])))))
 
 
-def _make_way(place: Place, file: File, event: Event) -> None:
-    """Make the folders above a file, once sure that no link leads elsewhere."""
+def _make_way(place: Place, file: File, home: str) -> None:
+    """Make the folders above a file, but for `home`, once sure that no link leads elsewhere."""
     above = os.path.dirname(place.path)
-    if above == event.ad.get("Iwd") and file.kind == "file":
+    if above == home and file.kind == "file":
         return
     root = os.path.realpath(place.chosen)
     reached = os.path.realpath(place.path if file.kind == "folder" else above)
     if place.rest and os.path.commonpath([root, reached]) != root:
         raise Undeliverable(f"cannot write {place.path}: a link leads out of {place.chosen}")
-    if place.chosen == event.ad.get("Iwd"):
-        os.stat(place.chosen)  # a submit folder that was deleted is not made again
+    if home and PurePath(above).is_relative_to(home):
+        os.stat(home)  # a submit folder that was deleted is not made again
     os.makedirs(above, exist_ok=True)
 
 
