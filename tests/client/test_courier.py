@@ -16,6 +16,7 @@ import condorpool
 from condorpool.client import locks
 from condorpool.client.courier import journal, rounds
 from condorpool.client.courier.outputs import OutputWriter
+from condorpool.client.vigil import Vigil
 from condorpool.job import HoldCode, Status
 from condorpool.wire.blocking import BlockingConnection
 from condorpool.wire.errors import Unreachable
@@ -239,7 +240,7 @@ def test_a_courier_that_is_cut_off_for_long_gives_way_to_a_newer_one(make_pool, 
     mine = post(pool)
     mine.mailbox()
     pool.kill("schedd-0")
-    monkeypatch.setattr(rounds, "GIVE_WAY", 0)
+    monkeypatch.setattr(rounds, "GIVE_WAY_AT_FIRST", 0)
     monkeypatch.setattr(rounds, "LONGEST_WAIT", 0.2)
     path = mine.path("courier.lock")
     with locks.claim(path) as old, open(path) as new, ThreadPoolExecutor() as threads:
@@ -247,6 +248,18 @@ def test_a_courier_that_is_cut_off_for_long_gives_way_to_a_newer_one(make_pool, 
         wait_for(lambda: locks.reclaim(new.fileno()))
         running.result(DEADLINE)
         assert not locks.reclaim(old)
+
+
+def test_a_paused_courier_is_replaced_by_a_new_tool_and_not_by_one_that_waits(make_pool):
+    pool = make_pool().start("collector", "schedd-0")
+    mine = post(pool)
+    mine.mailbox()
+    mine.mark("busy")
+    with locks.share(mine.path("paused.lock")):
+        Vigil(mine.profile).pause()
+        assert not os.path.exists(mine.path("courier.log"))
+        client(pool).close()
+        assert os.path.exists(mine.path("courier.log"))
 
 
 def test_results_arrive_after_a_local_pool_was_stopped_and_started_again(tmp_path):

@@ -131,7 +131,8 @@ def _queue_look(pool: Pool, arguments: Arguments) -> _Look:
     watch = QueueWatch(pool, selection, wanted, grouping == "cluster")
 
     def look() -> list[Tally]:
-        revive_couriers(pool.links.profile)  # jobs stay queued until their outputs are delivered
+        # Jobs stay queued until their outputs are delivered.
+        revive_couriers(pool.links.profile, waiting=True)
         return watch.look()
 
     return look

@@ -22,5 +22,5 @@ class Vigil(Pace):
     def pause(self) -> None:
         if self._profile and time.monotonic() - self._revived >= REVIVAL:
             self._revived = time.monotonic()
-            revive_couriers(self._profile)
+            revive_couriers(self._profile, waiting=True)
         super().pause()

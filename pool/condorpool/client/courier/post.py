@@ -3,6 +3,7 @@
     id            names its mailbox on the schedd
     busy          jobs may be outstanding: any tool that finds no courier starts one
     courier.lock  held while a courier runs, but for the pauses of one that is cut off
+    paused.lock   shared during those pauses
     submit.lock   shared during each submit, and claimed by a courier that wants to exit
     unlogged/N    cluster N is queued, and its submit events may not be in its log yet
     dags/N        DAG N needs a runner, which holds a lock on this file and finally deletes it
@@ -68,6 +69,10 @@ class Post:
         touch(path := self.path(*names))
         sync_folder(os.path.dirname(path))
 
+    def is_paused(self) -> bool:
+        with locks.claim(self.path("paused.lock")) as lock:
+            return lock is None
+
     def start_courier(self) -> None:
         with locks.claim(self.path("courier.lock")) as lock:
             if lock is not None:
@@ -111,12 +116,16 @@ def posts(profile: Profile) -> list[Post]:
         return []
 
 
-def revive_couriers(profile: Profile) -> None:
-    """Start each courier that has work left and does not run, as after a reboot."""
+def revive_couriers(profile: Profile, *, waiting: bool = False) -> None:
+    """Start each courier that has work left and does not run, as after a reboot.
+
+    One that is cut off is replaced, but not by a tool that has been `waiting`, whose login is old.
+    """
     for post in posts(profile):
         if os.path.exists(post.path("busy")) and not profile.gone:
             with suppress(OSError):  # a tool that only asks must work on a full disk too
-                post.start_courier()
+                if not (waiting and post.is_paused()):
+                    post.start_courier()
 
 
 def touch(path: str) -> None:

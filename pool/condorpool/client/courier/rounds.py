@@ -33,9 +33,9 @@ RUNNER_CHECK = 1.0
 GATHER, LONGEST_GATHER = 0.005, 0.05
 """A batch's syncs cost the same whatever its size. So the busier one was, the longer the next is
 left to gather: `GATHER` seconds for each event beyond the two of a single job's start and end."""
-GIVE_WAY = 60.0
-"""After so long without reaching the schedd, it lets any tool replace it. The tool's environment
-may hold a login that is newer than the one which this process inherited."""
+GIVE_WAY, GIVE_WAY_AT_FIRST = 60.0, 5.0
+"""After so long without reaching the schedd, or without ever having reached it, it lets a new tool
+replace it. The tool's environment may hold a newer login than this process inherited."""
 GIVE_UP = 86400.0
 """After so long without reaching the schedd it exits, and the next tool starts it again."""
 
@@ -61,9 +61,11 @@ class Courier:
 
     def run(self) -> None:
         """Until nothing is outstanding, or the pool or our state folder is gone."""
+        patience = GIVE_WAY_AT_FIRST
         while not self._post.profile.gone and os.path.isdir(self._post.folder):
             try:
                 with self._post.profile.dial(Role.SCHEDD, self._post.schedd) as connection:
+                    patience = GIVE_WAY
                     self._serve(connection)
                     return
             except (Error, OSError) as error:
@@ -73,16 +75,18 @@ class Courier:
             away = time.monotonic() - self._last_work
             if away > (LINGER if self._idle else GIVE_UP) and self._retire(None):
                 return
-            if away < GIVE_WAY:
+            if away < patience:
                 time.sleep(0.05 + away / 50)
             elif self._give_way():
                 return
 
     def _give_way(self) -> bool:
         """Leave the post open for a while, and tell whether another has taken it."""
-        fcntl.flock(self._lock, fcntl.LOCK_UN)
-        time.sleep(LONGEST_WAIT)
-        return not locks.reclaim(self._lock)
+        with suppress(FileNotFoundError), locks.share(self._post.path("paused.lock")):
+            fcntl.flock(self._lock, fcntl.LOCK_UN)
+            time.sleep(LONGEST_WAIT)
+            return not locks.reclaim(self._lock)
+        return True
 
     def _serve(self, connection: BlockingConnection) -> None:
         if entry := journal.load(self._journal):

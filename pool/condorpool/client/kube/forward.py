@@ -35,13 +35,14 @@ class Forward:
         for number in range(MAX_FORWARDS):
             self._record = os.path.join(folder, str(number))
             self._kept_for = KEPT_FOR if number < KEPT_FORWARDS else 0
-            if lock(self._record) is not None:
+            if (descriptor := lock(self._record)) is not None:
+                self._lock = descriptor
                 return
         raise Error(f"more than {MAX_FORWARDS} commands are using pod {self._pod} at once")
 
     def kept(self) -> Address | None:
         """Where the last forward listened. It may have died since."""
-        if not os.path.exists(f"{self._record}.lock"):  # the cache was cleared
+        if not os.fstat(self._lock).st_nlink:  # the cache was cleared
             self._claim()
         port = cache.read(self._record)
         return Address("127.0.0.1", int(port)) if port else None
