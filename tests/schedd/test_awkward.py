@@ -216,17 +216,26 @@ def test_a_job_is_found_under_its_dag_until_it_leaves(rig):
     assert not rig.queue.nodes
 
 
-def test_max_jobs_running_caps_demand_and_claims(rig):
-    def reported():
-        return [want.idle for part in rig.dispatcher.demand.take() for want in part.wants]
+def reported(rig):
+    return [want.idle for part in rig.dispatcher.demand.take() for want in part.wants]
 
+
+def test_a_schedd_that_cannot_commit_claims_nothing_until_it_can(rig):
+    rig.queue.journal.trouble = "database or disk is full"
+    rig.run({"Requirements": True}, [{}] * 3)
+    assert (rig.dispatcher.claims, reported(rig)) == ({}, [])
+    rig.queue.journal.trouble = ""
+    assert reported(rig) == [3]
+
+
+def test_max_jobs_running_caps_demand_and_claims(rig):
     policy = rig.dispatcher.lifecycle.policy
     policy.max_running = 1
     rig.run({"Requirements": True}, [{}] * 9)
     rig.run({"Requirements": True})
-    assert (len(rig.starts), reported()) == (1, [])
+    assert (len(rig.starts), reported(rig)) == (1, [])
     policy.max_running = 4
-    assert reported() == [3]
+    assert reported(rig) == [3]
     policy.max_running = 0
     rig.end(exit_code=0)
     assert (len(rig.starts), rig.dispatcher.claims) == (1, {})

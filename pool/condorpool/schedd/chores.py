@@ -129,7 +129,7 @@ def _scheduler_ad(schedd: Schedd, users: int) -> Attrs:
         "Autoclusters": len(schedd.queue.autoclusters.by_id),
         "Claims": len(schedd.dispatcher.claims),
         "SpoolFreeMiB": schedd.spool.free() >> 20,
-        "StorageTrouble": schedd.committer.trouble,
+        "StorageTrouble": schedd.queue.journal.trouble,
     }
 
 

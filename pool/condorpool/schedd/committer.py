@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 class CannotStore(Error):
-    """The queue file cannot be written for now."""
+    """Something cannot be written, mostly just for now."""
 
 
 class _Extra(NamedTuple):
@@ -42,8 +42,6 @@ class _Extra(NamedTuple):
 
 class Committer:
     def __init__(self, db: sqlite3.Connection, store: Store, spool: Spool) -> None:
-        self.trouble = ""
-        """Why commits are failing, if they are."""
         self.after_commit: list[Callable[[], object]] = []
         self._work = asyncio.Event()
         self.journal = Journal(self._work.set)
@@ -53,8 +51,8 @@ class Committer:
         self._waiting: deque[tuple[int, asyncio.Future[None]]] = deque()
 
     def check(self) -> None:
-        if self.trouble:
-            raise _refusal(self.trouble)
+        if self.journal.trouble:
+            raise disk_refusal(self.journal.trouble)
 
     async def flushed(self) -> None:
         """Wait until all that has happened so far is on disk."""
@@ -118,16 +116,16 @@ class Committer:
             if not _is_the_disks(error):
                 raise error  # no repeat would cure it, but starting from the last commit may
             failure = str(error)
-            if not self.trouble:
+            if not self.journal.trouble:
                 log.error("cannot write the queue, so nothing starts or ends: %s", failure)
-            self.trouble = failure
+            self.journal.trouble = failure
             while self._waiting:
                 if not (done := self._waiting.popleft()[1]).done():
-                    done.set_exception(_refusal(failure))
+                    done.set_exception(disk_refusal(failure))
             await asyncio.sleep(RETRY_INTERVAL)
-        if self.trouble:
+        if self.journal.trouble:
             log.info("the queue can be written again")
-        self.trouble = ""
+        self.journal.trouble = ""
 
     async def _try(self, writes: Iterable[Write]) -> Exception | None:
         """Commit, or return why not."""
@@ -157,7 +155,7 @@ class Committer:
         return asyncio.get_running_loop().run_in_executor(self._thread, work)
 
 
-def _refusal(cause: str) -> CannotStore:
+def disk_refusal(cause: object) -> CannotStore:
     return CannotStore(f"the schedd cannot write to its disk ({cause}){TRY_LATER}")
 
 
@@ -168,6 +166,6 @@ def _is_the_disks(error: Exception) -> bool:
 
 def _blame(error: Exception) -> CannotStore:
     if _is_the_disks(error):
-        return _refusal(str(error))
+        return disk_refusal(error)
     log.error("refused what cannot be stored", exc_info=error)
     return CannotStore(f"the schedd cannot store this: {error}")

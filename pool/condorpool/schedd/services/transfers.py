@@ -4,6 +4,7 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 from condorpool.errors import Error
+from condorpool.schedd.committer import disk_refusal
 from condorpool.schedd.context import Schedd
 from condorpool.schedd.services.access import may_change
 from condorpool.schedd.spool import Upload, blob_name
@@ -90,7 +91,7 @@ class Transfers:
             await asyncio.wrap_future(write)
         except OSError as error:
             self._abandon(sender.uploads.pop(key, None))
-            raise Error(f"the schedd cannot write to its disk ({error.strerror})") from error
+            raise disk_refusal(error.strerror) from error
         finally:
             sender.queued -= 1
         if request.offset + len(request.data) == request.size:

@@ -69,8 +69,12 @@ class Dispatcher:
         return self.workers[incarnation]
 
     def room(self) -> int:
-        """How many more claims `MAX_JOBS_RUNNING` allows: below zero just after it was lowered."""
-        return self.lifecycle.policy.max_running - len(self.claims)
+        """How many more claims it may take: below zero just after `MAX_JOBS_RUNNING` was lowered.
+
+        While commits fail, no worker would hear of a claim, and each would be blamed for that.
+        """
+        room = self.lifecycle.policy.max_running - len(self.claims)
+        return min(room, 0) if self.queue.journal.trouble else room
 
     def recover(self, stored: Iterable[tuple[Cluster, list[Job]]]) -> None:
         """Take up the stored clusters, and the attempts that an earlier run had sent."""

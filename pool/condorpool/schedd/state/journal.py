@@ -74,6 +74,8 @@ class Journal:
         self._taken = 0
         self.released = 0
         """The serial of the last batch whose messages were sent."""
+        self.trouble = ""
+        """Why commits are failing, if they are."""
 
     @property
     def changes(self) -> Changes:
