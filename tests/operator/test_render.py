@@ -49,6 +49,13 @@ def test_a_worker_has_its_drain_timeout_and_a_margin_to_end():
     assert pod["terminationGracePeriodSeconds"] == 660
 
 
+@pytest.mark.parametrize("gpus", [0, 2])
+def test_a_worker_is_told_whether_it_has_gpus(gpus):
+    group = {"resources": {"limits": {"nvidia.com/gpu": gpus}}}
+    [container] = templates(workers={"default": group})["worker"]["spec"]["containers"]
+    assert ("--has-gpus" in container["args"]) == bool(gpus)
+
+
 def test_a_pod_template_is_merged_by_name_and_cannot_disown_its_pod():
     container = {"name": "condor", "env": [{"name": "HOME", "value": "/data"}]}
     template = {

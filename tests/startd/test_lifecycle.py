@@ -147,6 +147,21 @@ NVIDIA_SMI = """
 """
 
 
+@pytest.mark.parametrize("has_gpus", [False, True])
+def test_only_a_worker_that_was_given_gpus_stops_if_it_cannot_list_them(make_pool, has_gpus):
+    pool = make_pool()
+    pool.write("bin/nvidia-smi", "#!/bin/sh\nexit 9", 0o755)
+    path = f"PATH={pool.work}/bin:{pool.env['PATH']}"
+    pool.commands[WORKER] = ["env", path, *pool.commands[WORKER], *["--has-gpus"] * has_gpus]
+    if has_gpus:
+        ended = subprocess.run(pool.commands[WORKER], env=pool.env, capture_output=True, text=True)
+        assert ended.returncode == 1 and "cannot list the GPUs" in ended.stderr
+        assert "Traceback" not in ended.stderr
+    else:
+        pool.start("collector").start(WORKER, wait=False)
+        assert not wait_for(lambda: pool.ads("Machine"))[0].get("GPUs")
+
+
 def test_a_worker_joins_from_outside_with_its_gpus_and_is_renewed(make_pool):
     pool = make_pool(workers={"default": workers(replicas=0)})
     layout, site = pool.layout, Identity(Role.WORKER, "lab", "grant-1")

@@ -1,5 +1,6 @@
 """The worker's decisions, in virtual time."""
 
+import math
 from collections import Counter
 from signal import SIGINT, SIGKILL, SIGTERM
 
@@ -12,6 +13,7 @@ from condorpool.errors import Error
 from condorpool.job.slots import new_worker_slots, verify_worker
 from condorpool.startd import events
 from condorpool.startd.events import Usage, Wanted
+from condorpool.startd.state.attempts import CRAMPED_FOR
 from condorpool.wire.messages import worker as wire
 from condorpool.wire.messages.collector import Drain
 from condorpool.wire.messages.files import File
@@ -176,6 +178,26 @@ def test_a_shutdown_vacates_at_the_timeout_and_ends_though_nobody_answers():
     assert [signals(worker.wait(step)) for step in (59, 1, 14, 1)] == [[], [SIGTERM], [], [SIGKILL]]
     assert worker.end(key, signal=SIGKILL)[-1].ended.outcome == "evicted"
     assert kinds(worker.wait(10))[-2:] == ["Goodbye", "Exit"]
+
+
+def test_a_timeout_for_a_drain_that_had_none_counts_from_its_order():
+    worker = Worker(DRAIN_TIMEOUT=60)
+    worker.run()
+    worker.feed(Drain("w", "operator", vacate_after=math.inf))
+    worker.wait(1000)
+    assert signals(worker.feed(Drain("w", "operator")) + worker.wait(59)) == []
+    assert signals(worker.feed(Drain("w", "operator")) + worker.wait(1)) == [SIGTERM]
+
+
+def test_a_cramped_worker_refuses_jobs_as_large_for_a_while():
+    worker = Worker()
+    worker.claim(RequestDisk=5000)
+    key, _ = worker.offer(RequestDisk=5000)
+    worker.feed(events.Failed(key, events.CRAMPED))
+    assert "nearly full" in worker.claim("as large", RequestDisk=5000).reason
+    assert isinstance(worker.claim("smaller", RequestDisk=4000), wire.ClaimGranted)
+    worker.wait(CRAMPED_FOR)
+    assert isinstance(worker.claim("later", RequestDisk=5000), wire.ClaimGranted)
 
 
 def test_an_unfit_worker_says_why_and_takes_nothing():

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from condorpool.job import HoldCode
+from condorpool.job import HoldCode, Status
+from condorpool.startd.folders import remove_tree
 from tests.harness import wait_for, workers
 from tests.startd.support import SANDBOXED, client, lines, outcome, parent_slot, run, start
 
@@ -33,7 +34,9 @@ def test_256_claims_at_once_all_run_during_a_large_transfer(make_pool):
     assert int(status.partition("VmHWM:")[2].split()[0]) * 1024 < size / 2
 
 
-def test_a_full_disk_is_named_and_heals(make_pool):
+@pytest.fixture
+def small_disk(make_pool):
+    """A pool whose worker has 16 MiB and claims more, and a file with which to fill them."""
     if subprocess.run(["unshare", "-Urm", "true"]).returncode:
         pytest.skip("a small disk needs a mount namespace")
     pool = make_pool(config={"DISK": "1000000", "ISOLATE_JOBS": "false"})
@@ -42,7 +45,12 @@ def test_a_full_disk_is_named_and_heals(make_pool):
     mount = f"mount -t tmpfs -o size=16m small {state} && exec {shlex.join(pool.commands[WORKER])}"
     pool.commands[WORKER] = ["unshare", "-Urm", "sh", "-c", mount]
     pool.start("collector", "negotiator", "schedd-0").start(WORKER, wait=False)
+    wait_for(lambda: pool.ads("Machine"))
+    return pool, Path(f"/proc/{pool.pid(WORKER)}/root{state}/filler")
 
+
+def test_a_full_disk_is_named_and_heals(small_disk):
+    pool, filler = small_disk
     cluster = start(pool, "head -c 20M /dev/zero; true", SANDBOXED, "request_disk = 100MB")
     held = outcome(pool, cluster)
     assert held["HoldReasonCode"] == HoldCode.OUT_OF_RESOURCES
@@ -54,9 +62,38 @@ def test_a_full_disk_is_named_and_heals(make_pool):
         api.remove(constraint="true")
 
     assert parent_slot(pool)["JobIsolation"] == "none"
-    filler = Path(f"/proc/{pool.pid(WORKER)}/root{state}/filler")
     wait_for(lambda: not pool.jobs() and not parent_slot(pool).get("WorkerProblem"))
     filler.write_bytes(bytes(31 << 19))
     wait_for(lambda: parent_slot(pool).get("WorkerProblem") == "the worker's disk is full")
     filler.unlink()
     assert run(pool, "echo healed", SANDBOXED, name="after") == "healed\n"
+
+
+def test_a_worker_whose_disk_has_been_filled_holds_no_job_and_takes_small_ones(small_disk):
+    pool, filler = small_disk
+    filler.write_bytes(bytes(10 << 20))
+    (pool.work / "big").write_bytes(os.urandom(8 << 20))
+    start(pool, "", SANDBOXED, "transfer_input_files = big", count=20)
+    wait_for(lambda: pool.jobs('regexp("no longer has room", VacateReason)'))
+    assert run(pool, "echo fits", SANDBOXED, name="small") == "fits\n"
+    assert not pool.jobs(f"JobStatus == {Status.HELD:d}")
+
+
+def test_the_cache_leaves_a_growing_job_the_workers_stated_size(make_pool):
+    pool = make_pool(config={"DISK": 40 << 10}).start()
+    (pool.work / "input").write_bytes(os.urandom(4 << 20))
+    run(pool, "", SANDBOXED, "transfer_input_files = input")
+    cached = pool.state(WORKER) / "cache/0"
+    assert cached.exists()
+    start(pool, "head -c 35M /dev/zero > f; sleep 300", SANDBOXED, "request_disk = 38MB")
+    wait_for(lambda: not cached.exists())
+
+
+def test_jobs_run_after_the_scratch_space_was_cleaned(make_pool):
+    pool = make_pool().start()
+    (pool.work / "input").write_bytes(os.urandom(200_000))
+    for _ in range(2):
+        assert run(pool, "wc -c < input", SANDBOXED, "transfer_input_files = input") == "200000\n"
+        wait_for(lambda: not pool.ads("Machine", "DynamicSlot"))
+        for name in ("cache", "execute"):
+            remove_tree(str(pool.state(WORKER) / name))

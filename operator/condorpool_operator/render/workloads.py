@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from math import ceil
 
 from condorpool.config import Layer
-from condorpool.spec import PodRole, PoolSpec, StoredRole, group_layers, pool_layers
+from condorpool.spec import PodRole, PoolSpec, StoredRole, group_layers, pool_layers, shape_of
 from condorpool_operator import names
 from condorpool_operator.decide.settings import config_of, restart_digest
 from condorpool_operator.kube.objects import Object, dig
@@ -106,6 +106,7 @@ class Workloads:
             module="startd",
             name="$(POD_NAME)",
             group=group,
+            gpus=shape_of(spec).gpus,
             image=spec.image or self._spec.image or self._options.image,
             grace=ceil(config.number("DRAIN_TIMEOUT")) + DRAIN_MARGIN,
             shared_volumes=self._spec.shared_volumes,

@@ -11,6 +11,7 @@ parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
 parser.add_argument("--cpus", type=int, default=0)
 parser.add_argument("--memory", type=int, default=0)
 parser.add_argument("--hide", type=Path, action="append", default=[])
+parser.add_argument("--has-gpus", action="store_true")
 own, common = parser.parse_known_args()
 given = parse_arguments(common)
 # The worker changes folder to start each job, and so can use no relative path.
@@ -19,4 +20,4 @@ given = given._replace(
     credentials=given.credentials.absolute(),
     settings=given.settings.absolute(),
 )
-run(Role.WORKER, partial(serve, Offer(own.cpus, own.memory, own.hide)), given)
+run(Role.WORKER, partial(serve, Offer(own.cpus, own.memory, own.hide, own.has_gpus)), given)

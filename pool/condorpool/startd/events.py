@@ -39,6 +39,9 @@ class Verdict(NamedTuple):
     subcode: int = 0
 
 
+CRAMPED = Verdict("evicted", "The worker's disk no longer has room for the job's inputs")
+
+
 class Usage(Struct):
     """Of all an attempt's processes: seconds, and KiB."""
 

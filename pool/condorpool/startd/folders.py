@@ -11,6 +11,7 @@ from pathlib import Path
 
 LONGEST_TMPDIR = 75
 """Under a longer one, the path of a Unix socket does not fit: Python's multiprocessing fails."""
+_UNLISTABLE = 0o300
 
 
 class ExecuteFolder:
@@ -23,6 +24,10 @@ class ExecuteFolder:
     def new_name(self) -> str:
         """It cannot be guessed, since Landlock alone does not keep a job from listing folders."""
         return f"{self._path}/{os.urandom(6).hex()}"
+
+    def new_workspace(self) -> str:
+        restore_folder(self._path)
+        return self.new_name()
 
     def shortened(self, path: str) -> str:
         """A path below this folder, through a symlink in /tmp if it is too long for `TMPDIR`."""
@@ -67,8 +72,14 @@ def fresh_folder(path: Path) -> str:
     """An empty folder that cannot be listed. What a predecessor left there is removed."""
     remove_tree(str(path))
     path.mkdir(exist_ok=True)
-    path.chmod(0o300)
+    path.chmod(_UNLISTABLE)
     return str(path.resolve())
+
+
+def restore_folder(path: str) -> None:
+    """Make a fresh folder again, if a cleaner of scratch space has taken it while it was empty."""
+    with suppress(FileExistsError):
+        os.mkdir(path, _UNLISTABLE)
 
 
 def remove_tree(path: str) -> None:

@@ -12,6 +12,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from condorpool.classad import Attrs
+from condorpool.errors import Error
 from condorpool.job.slots import Host
 
 _CGROUP_MEMORY = ("memory.max", "memory/memory.limit_in_bytes")
@@ -27,10 +28,11 @@ _GPU_FIELDS = "index,uuid,name,memory.total,compute_cap,pci.bus_id"
 log = logging.getLogger(__name__)
 
 
-def detect_host(name: str, folder: Path, facts: Attrs) -> Host:
+def detect_host(name: str, folder: Path, facts: Attrs, has_gpus: bool) -> Host:
     cpus = len(os.sched_getaffinity(0))
     disk = shutil.disk_usage(folder).free // 1024
-    return Host(name, cpus, memory_limit() // 1024, disk, detect_gpus(), host_facts() | facts)
+    gpus = detect_gpus(has_gpus)
+    return Host(name, cpus, memory_limit() // 1024, disk, gpus, host_facts() | facts)
 
 
 def host_facts() -> Attrs:
@@ -57,7 +59,7 @@ def memory_limit() -> int:
     return min(limits) // 1024
 
 
-def detect_gpus() -> dict[str, Attrs]:
+def detect_gpus(expected: bool) -> dict[str, Attrs]:
     """Ask `nvidia-smi`, if there is one. `CUDA_VISIBLE_DEVICES` narrows what it finds."""
     if not shutil.which("nvidia-smi"):
         return {}
@@ -65,6 +67,8 @@ def detect_gpus() -> dict[str, Attrs]:
         listing = _nvidia_smi(f"--query-gpu={_GPU_FIELDS}", "--format=csv,noheader,nounits")
         cuda = re.search(r"CUDA Version\s*: (\d+)\.(\d+)", _nvidia_smi())
     except (OSError, subprocess.SubprocessError) as error:
+        if expected:  # a driver may be slow on a new node, and the next start asks again
+            raise Error(f"cannot list the GPUs that this worker was given: {error}") from error
         log.warning("offering no GPUs: %s", error)
         return {}
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")

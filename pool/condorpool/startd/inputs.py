@@ -7,6 +7,7 @@ given a copy, and so cannot change what the next one gets.
 import asyncio
 import errno
 import os
+import sys
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,7 +20,7 @@ from msgspec.structs import replace
 from condorpool.errors import Error
 from condorpool.job import HoldCode
 from condorpool.startd.events import Stage
-from condorpool.startd.folders import remove_tree
+from condorpool.startd.folders import remove_tree, restore_folder
 from condorpool.startd.launch import is_transferred
 from condorpool.startd.sandbox import QUICK_BYTES, QUICK_FILES, JobFault, Sandbox
 from condorpool.startd.transfer import Transfers, in_thread
@@ -43,13 +44,25 @@ class _Cached:
 
 class Inputs:
     def __init__(self, folder: str, transfers: Transfers) -> None:
-        self.capacity = 0
-        """Bytes."""
+        self._allowed, self._affordable = 0, sys.maxsize
         self._folder = folder
         self._transfers = transfers
         self._cache: OrderedDict[_Blob, _Cached] = OrderedDict()
         self._size = 0
         self._names = count()
+
+    @property
+    def capacity(self) -> int:
+        return min(self._allowed, self._affordable)
+
+    def allow(self, size: int) -> None:
+        self._allowed = size
+        self.shrink(self.capacity)
+
+    def afford(self, free: int, unused: int) -> None:
+        """Keep to half of what sandboxes leave: of the disk, and of the worker's stated size."""
+        self._affordable = max(0, min(self._size + free, unused)) // 2
+        self.shrink(self.capacity)
 
     def place_quickly(self, stage: Stage, sandbox: Sandbox) -> bool:
         """Place the inputs now if they are few, small and at hand; otherwise do nothing."""
@@ -112,7 +125,7 @@ class Inputs:
 
     async def _bring(self, stage: Stage, file: File, blob: _Blob) -> bool:
         """Have the blob in the cache, if it fits. Jobs that want it at once share one download."""
-        while cached := self._cache.get(blob):
+        while cached := self._find(blob):
             if cached.arrived.is_set():
                 return True
             await cached.arrived.wait()
@@ -125,6 +138,7 @@ class Inputs:
         cached = self._cache[blob] = _Cached(path, file.size, asyncio.Event())
         self._size += file.size
         try:
+            restore_folder(self._folder)
             with open(path, "wb", buffering=0) as target:
                 await self._transfers.download(stage.key, file, target.fileno())
         except BaseException:
@@ -134,8 +148,14 @@ class Inputs:
             cached.arrived.set()
         return True
 
+    def _find(self, blob: _Blob) -> _Cached | None:
+        cached = self._cache.get(blob)
+        if cached and cached.arrived.is_set() and not os.path.exists(cached.path):
+            self._drop(blob)  # a scratch folder is often cleaned by age
+        return self._cache.get(blob)
+
     def _has(self, owner: str, file: File) -> bool:
-        cached = self._cache.get(_Blob(owner, file.digest))
+        cached = self._find(_Blob(owner, file.digest))
         return cached is not None and cached.arrived.is_set() and cached.size == file.size
 
     @contextmanager

@@ -59,7 +59,8 @@ class Monitor:
                 self._feed(Measured(await self._measure()))
                 pace.done(level, time.thread_time() - began)
 
-    async def watch_disk(self) -> None:
+    async def watch_disk(self, total: int) -> None:
+        """`total` is the KiB that the worker advertises. A pod that outgrows them is evicted."""
         pace = _Pace()
         while True:
             await asyncio.sleep(4 * GLANCE_INTERVAL if self._runner.executions else INTERVAL)
@@ -69,8 +70,8 @@ class Monitor:
                 began = time.monotonic()
                 await self._weigh_sandboxes()
                 pace.done(-free // 1024, time.monotonic() - began)
-                if full:
-                    self._runner.inputs.shrink(0)
+                used = sum(each.measured.disk for each in self._runner.executions.values())
+                self._runner.inputs.afford(free, 0 if full else 1024 * (total - used))
                 if full != self.disk_full:
                     self.disk_full = full
                     self._feed(Surveyed(disk_full=full))

@@ -77,13 +77,13 @@ class Runner:
         self._transfers = Transfers(links)
         self.folder = ExecuteFolder(daemon.dir / "execute")
         self.inputs = Inputs(fresh_folder(daemon.dir / "cache"), self._transfers)
+        self._free_at_first = self.folder.free_bytes()
         self.configure()
 
     def configure(self) -> None:
         config = self._daemon.config
         self._defaults = Defaults(config, os.environ)
-        self.inputs.capacity = config.integer("INPUT_CACHE_SIZE") << 20
-        self.inputs.shrink(self.inputs.capacity)
+        self.inputs.allow(config.integer("INPUT_CACHE_SIZE") << 20)
 
     def stage(self, stage: Stage) -> None:
         in_place = runs_in_place(stage.job, stage.slot)
@@ -201,7 +201,7 @@ class Runner:
         stage = execution.stage
         if stage.claim not in self._workspaces:
             self._workspaces[stage.claim] = Workspace(
-                self.folder.new_name(), self._isolation, stage.slot
+                self.folder.new_workspace(), self._isolation, stage.slot
             )
         workspace = self._workspaces[stage.claim]
         name = "dir_{}.{}_{}".format(*stage.key.attempt)
@@ -243,8 +243,21 @@ class Runner:
         if not isinstance(error, JobFault):
             reason = f"The worker cannot run the job: {getattr(error, 'strerror', None) or error}"
             error = JobFault(reason, code, getattr(error, "errno", 0))
-        execution.task = None
-        self._feed(events.Failed(execution.stage.key, error.verdict))
+        execution.task, verdict = None, error.verdict
+        if self._is_cramped(execution.stage, verdict):
+            self.inputs.shrink(0)
+            verdict = events.CRAMPED
+        self._feed(events.Failed(execution.stage.key, verdict))
+
+    def _is_cramped(self, stage: Stage, verdict: Verdict) -> bool:
+        """Whether inputs found no room that did fit this disk once. A URL's size is not known."""
+        files = stage.inputs + stage.checkpoint
+        return (
+            verdict.code == HoldCode.TRANSFER_INPUT_ERROR
+            and verdict.subcode in (errno.ENOSPC, errno.EDQUOT)
+            and not any(file.url for file in files)
+            and sum(file.size for file in files) < self._free_at_first
+        )
 
     # After it has run
 

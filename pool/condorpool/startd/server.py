@@ -48,6 +48,7 @@ class Offer(NamedTuple):
     memory: int
     """MiB. With `cpus`, it stands in for what would be detected, unless it is 0."""
     hidden: list[Path]
+    has_gpus: bool
 
 
 class Server:
@@ -71,7 +72,7 @@ class Server:
         facts: Attrs = {"JobIsolation": isolation.level, "WorkerGroup": arguments.group}
         if arguments.instance:
             facts["WorkerInstance"] = arguments.instance
-        host = detect_host(daemon.name, daemon.dir, facts)
+        host = detect_host(daemon.name, daemon.dir, facts, offer.has_gpus)
         host = host._replace(cpus=offer.cpus or host.cpus, memory=offer.memory or host.memory)
         identity = Identity(token, arguments.instance, cleared)
         self._state = WorkerState(identity, config, host, self._now(), _memory_room())
@@ -88,8 +89,9 @@ class Server:
         hurry = events.Shutdown(at_once=True)
         asyncio.get_running_loop().add_signal_handler(signal.SIGINT, self.feed, hurry)
         self._survey()
-        for work in (self._uplink.run, self._tick, monitor.watch_memory, monitor.watch_disk):
+        for work in (self._uplink.run, self._tick, monitor.watch_memory):
             daemon.spawn(work())
+        daemon.spawn(monitor.watch_disk(self._state.machine.ad.integer("TotalDisk")))
         for schedd in daemon.network.schedds:
             self._links.tend(schedd)
         daemon.spawn(self._be_ready())

@@ -32,10 +32,12 @@ class Drains:
         return any(order.request.fast for order in self._orders.values())
 
     def ask(self, request: Drain, now: float) -> None:
-        """A repeated request keeps the time at which the drain began."""
+        """The time that jobs get counts from the first request that named it."""
         earlier = self._orders.pop(request.by, None)
+        if earlier and earlier.request.vacate_after == request.vacate_after:
+            now = earlier.since
         if not request.cancel:
-            self._orders[request.by] = _Order(request, earlier.since if earlier else now)
+            self._orders[request.by] = _Order(request, now)
 
     def vacate_at(self, timeout: float, by: str = "") -> float:
         """When the first of the drains, or that of `by`, runs out of patience."""

@@ -105,8 +105,9 @@ class WorkerState:
             case wire.ResultStored(attempt):
                 if run := self.runs.get(Key(schedd, attempt)):
                     self._attempts.discard(run)
-            case wire.RequestClaim():
-                self.machine.grant(schedd, message, self._objection())
+            case wire.RequestClaim(_, job):
+                objection = self._objection() or self._attempts.objection(job)
+                self.machine.grant(schedd, message, objection)
             case wire.ReleaseClaim(id):
                 if (claim := self.machine.claims.get(id)) and claim.schedd == schedd:
                     claim.open = False
