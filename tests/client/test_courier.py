@@ -250,15 +250,17 @@ def test_a_courier_that_is_cut_off_for_long_gives_way_to_a_newer_one(make_pool, 
         assert not locks.reclaim(old)
 
 
-def test_a_paused_courier_is_replaced_by_a_new_tool_and_not_by_one_that_waits(make_pool):
+@pytest.mark.parametrize("tool", ["condor_q", "condor_wait -wait 0 log"])
+def test_a_paused_courier_is_replaced_by_a_new_tool_and_not_by_one_that_waits(make_pool, tool):
     pool = make_pool().start("collector", "schedd-0")
+    pool.write("log", "")
     mine = post(pool)
     mine.mailbox()
     mine.mark("busy")
     with locks.share(mine.path("paused.lock")):
         Vigil(mine.profile).pause()
         assert not os.path.exists(mine.path("courier.log"))
-        client(pool).close()
+        pool.run(*tool.split(), check=False)
         assert os.path.exists(mine.path("courier.log"))
 
 

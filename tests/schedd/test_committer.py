@@ -42,4 +42,4 @@ async def test_a_write_that_fails_takes_no_other_with_it(tmp_path, bad_row):
 
         assert (before, type(bad), after) == (None, CannotStore, None)
         assert store.reservations() == {1: "ann", 2: "bob", 4: "bob"}
-        assert not committer.trouble
+        assert not committer.journal.trouble

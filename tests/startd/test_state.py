@@ -13,7 +13,6 @@ from condorpool.errors import Error
 from condorpool.job.slots import new_worker_slots, verify_worker
 from condorpool.startd import events
 from condorpool.startd.events import Usage, Wanted
-from condorpool.startd.state.attempts import CRAMPED_FOR
 from condorpool.wire.messages import worker as wire
 from condorpool.wire.messages.collector import Drain
 from condorpool.wire.messages.files import File
@@ -189,15 +188,25 @@ def test_a_timeout_for_a_drain_that_had_none_counts_from_its_order():
     assert signals(worker.feed(Drain("w", "operator")) + worker.wait(1)) == [SIGTERM]
 
 
-def test_a_cramped_worker_refuses_jobs_as_large_for_a_while():
+def test_a_cramped_worker_refuses_jobs_as_large_for_longer_while_the_trouble_lasts():
     worker = Worker()
-    worker.claim(RequestDisk=5000)
-    key, _ = worker.offer(RequestDisk=5000)
-    worker.feed(events.Failed(key, events.CRAMPED))
-    assert "nearly full" in worker.claim("as large", RequestDisk=5000).reason
-    assert isinstance(worker.claim("smaller", RequestDisk=4000), wire.ClaimGranted)
-    worker.wait(CRAMPED_FOR)
-    assert isinstance(worker.claim("later", RequestDisk=5000), wire.ClaimGranted)
+
+    def takes(disk):
+        answer = worker.claim(RequestDisk=disk)
+        worker.hear(wire.ReleaseClaim("c"))
+        return isinstance(answer, wire.ClaimGranted)
+
+    for proc, (calm, pause) in enumerate([(0, 5), (0, 10), (0, 20), (1000, 5)]):
+        worker.wait(calm)
+        worker.claim(RequestDisk=5000)
+        key, _ = worker.offer(proc=proc, RequestDisk=5000)
+        worker.feed(events.Failed(key, events.CRAMPED))
+        worker.feed(events.Collected(key))
+        worker.hear(wire.ReleaseClaim("c"))
+        worker.wait(pause - 1)
+        assert takes(4000) and not takes(5000)
+        worker.wait(1)
+        assert takes(5000)
 
 
 def test_an_unfit_worker_says_why_and_takes_nothing():

@@ -69,14 +69,19 @@ def test_a_full_disk_is_named_and_heals(small_disk):
     assert run(pool, "echo healed", SANDBOXED, name="after") == "healed\n"
 
 
-def test_a_worker_whose_disk_has_been_filled_holds_no_job_and_takes_small_ones(small_disk):
+def test_a_worker_whose_disk_has_been_filled_requeues_jobs_until_there_is_room(small_disk):
     pool, filler = small_disk
     filler.write_bytes(bytes(10 << 20))
     (pool.work / "big").write_bytes(os.urandom(8 << 20))
-    start(pool, "", SANDBOXED, "transfer_input_files = big", count=20)
+    large = start(pool, "", SANDBOXED, "transfer_input_files = big", count=20)
     wait_for(lambda: pool.jobs('regexp("no longer has room", VacateReason)'))
-    assert run(pool, "echo fits", SANDBOXED, name="small") == "fits\n"
     assert not pool.jobs(f"JobStatus == {Status.HELD:d}")
+    with client(pool) as api:
+        api.remove(constraint="ProcId > 0")
+    wait_for(lambda: len(pool.jobs()) == 1)
+    filler.unlink()
+    [ad] = wait_for(lambda: pool.history(f"ClusterId == {large} && ProcId == 0"))
+    assert ad["ExitCode"] == 0
 
 
 def test_the_cache_leaves_a_growing_job_the_workers_stated_size(make_pool):

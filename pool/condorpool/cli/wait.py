@@ -4,7 +4,7 @@ import os
 import sys
 
 from condorpool.cli.options import Arguments, Command, Option, UsageError
-from condorpool.client.courier.post import posts
+from condorpool.client.courier.post import posts, revive_couriers
 from condorpool.client.profile import NoPool, Profile, find_profile
 from condorpool.client.selection import parse_job_id
 from condorpool.client.vigil import Vigil
@@ -64,7 +64,8 @@ def main(argv: list[str]) -> int:
     wanted, timeout = arguments.integer("num"), arguments.number("wait")
     if wanted is not None and (wanted < 1 or arguments.has("allevents")):
         raise UsageError("-num needs a number above 0, and does not go with -allevents")
-    profile = _profile()
+    if profile := _profile():
+        revive_couriers(profile)
     reader, roll, vigil = LogReader(log), Roll(only), Vigil(profile, timeout)
     unlogged = (
         [mark for post in posts(profile) for mark in post.entries("unlogged")] if profile else []

@@ -88,7 +88,8 @@ class Runner:
 
     def _step(self) -> None:
         if news := [*self._logs.news(), *self._scripts.ended()]:
-            self._submit_due = 0.0  # a job that has ended may have made room
+            # A job that has ended may have made room.
+            self._submit_due = min(self._submit_due, time.monotonic() + RETRY_PAUSE)
         self._record(news)
         self._remove_jobs()
         self._start_scripts()

@@ -51,6 +51,8 @@ TURN = 0.03
 go out together, which costs both sides less for each job than a trickle does."""
 NO_ROOM = 128 << 10
 """With fewer bytes free than this, a job's last writes have probably failed."""
+MAX_CRAMPED_ATTEMPTS = 10
+"""Then the job is held: under a quota, its inputs may never fit a disk that seems to have room."""
 EVICTION_SAVE_TIME = 600.0
 
 log = logging.getLogger(__name__)
@@ -255,6 +257,7 @@ class Runner:
         return (
             verdict.code == HoldCode.TRANSFER_INPUT_ERROR
             and verdict.subcode in (errno.ENOSPC, errno.EDQUOT)
+            and stage.key.attempt.number < MAX_CRAMPED_ATTEMPTS
             and not any(file.url for file in files)
             and sum(file.size for file in files) < self._free_at_first
         )

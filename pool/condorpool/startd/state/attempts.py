@@ -8,10 +8,11 @@ from signal import SIGKILL
 
 from msgspec.structs import replace
 
-from condorpool.classad import Attrs, ClassAd
+from condorpool.classad import ClassAd
 from condorpool.config import Config
 from condorpool.startd import events
 from condorpool.startd.events import Key, Progress, Usage, Verdict, Wanted
+from condorpool.startd.state.cramp import Cramp
 from condorpool.startd.state.limits import DISK, MEMORY, Limit
 from condorpool.startd.state.machine import Machine
 from condorpool.startd.state.outbox import NEVER, Outbox
@@ -21,8 +22,6 @@ from condorpool.wire.messages import worker as wire
 MOMENT = 0.05
 """After a job this short, the next on its claim is announced only if it lasts until a tick."""
 MAX_RENEW_INTERVAL = 10.0
-CRAMPED_FOR = 300.0
-"""Seconds for which jobs are refused that want as much disk as one whose inputs found no room."""
 LAPSED = Verdict("evicted", "The job's lease ran out while its schedd could not be reached")
 STALE = Verdict("evicted", "The schedd has given up on this attempt")
 
@@ -30,10 +29,10 @@ STALE = Verdict("evicted", "The schedd has given up on this attempt")
 class Attempts:
     def __init__(self, out: Outbox, machine: Machine, config: Config, memory_room: int) -> None:
         self.runs: dict[Key, Run] = {}
+        self.cramp = Cramp()
         self._out = out
         self._machine = machine
         self._memory_room = min(memory_room, 1024 * machine.ad.integer("TotalMemory"))
-        self._cramped_until, self._too_much_disk = -NEVER, 0
         self.configure(config)
 
     def configure(self, config: Config) -> None:
@@ -49,12 +48,6 @@ class Attempts:
 
     def of(self, schedd: str) -> list[Run]:
         return [run for run in self.runs.values() if run.key.schedd == schedd]
-
-    def objection(self, job: Attrs) -> str:
-        is_cramped = self._out.now < self._cramped_until
-        if is_cramped and ClassAd(job).integer("RequestDisk") >= self._too_much_disk:
-            return "the worker's disk is nearly full"
-        return ""
 
     def start(self, schedd: str, start: wire.StartJob) -> None:
         key, claim = Key(schedd, start.attempt), self._machine.claims.get(start.claim)
@@ -96,8 +89,7 @@ class Attempts:
             case events.Failed(_, verdict) if run.phase < Phase.COLLECTING:
                 run.verdict = run.verdict or verdict
                 if verdict == events.CRAMPED:
-                    self._cramped_until = self._out.now + CRAMPED_FOR
-                    self._too_much_disk = run.job.integer("RequestDisk")
+                    self.cramp.note(run.job, self._out.now)
                 self._collect(run, Wanted.NOTHING if run.started is None else Wanted.STREAMS)
 
     def stop(self, run: Run, verdict: Verdict, why: str) -> None:

@@ -106,7 +106,7 @@ class WorkerState:
                 if run := self.runs.get(Key(schedd, attempt)):
                     self._attempts.discard(run)
             case wire.RequestClaim(_, job):
-                objection = self._objection() or self._attempts.objection(job)
+                objection = self._objection() or self._attempts.cramp.objection(job, self._out.now)
                 self.machine.grant(schedd, message, objection)
             case wire.ReleaseClaim(id):
                 if (claim := self.machine.claims.get(id)) and claim.schedd == schedd:
