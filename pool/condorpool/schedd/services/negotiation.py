@@ -90,7 +90,7 @@ class Negotiation:
         elif isinstance(message, Recall):
             self._dispatcher.recall(message)
         else:
-            self._autoclusters.require(message.names)
+            self._autoclusters.require(message.names, self._dispatcher.queue.clusters.values())
         self._news.set()
 
     async def _query(self, *_: object) -> list[Want]:

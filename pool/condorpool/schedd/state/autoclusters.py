@@ -4,11 +4,12 @@ Sorting a job costs one look-up where its cluster's jobs differ in nothing signi
 wait in a backlog, and are sorted between other work.
 """
 
-from bisect import bisect_left, insort
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Iterable, Set
-from itertools import count, islice
+from itertools import chain, count, islice
 from typing import NamedTuple
+
+from sortedcontainers import SortedList
 
 from condorpool.classad import Attrs, ClassAd, Expr
 from condorpool.job import Status
@@ -30,9 +31,8 @@ class Autocluster:
         self.ad = ClassAd(attrs)
         self.kind = _kind(self.ad)
         self.idle = 0
-        self.lanes: dict[int, OrderedDict[Job, None]] = {}
-        """The jobs in line, by priority."""
-        self._priorities: list[int] = []
+        self._lanes: dict[int, Lane] = {}
+        self._priorities: SortedList[int] = SortedList()
         """In order, as each job may have its own."""
 
     @property
@@ -41,23 +41,58 @@ class Autocluster:
 
     @property
     def first(self) -> Job:
-        return next(iter(self.lanes[self.priority]))
+        job = self._lanes[self.priority].first
+        assert job is not None
+        return job
 
     def join(self, job: Job, priority: int, first: bool) -> None:
-        if priority not in self.lanes:
-            self.lanes[priority] = OrderedDict()
-            insort(self._priorities, priority)
-        lane = self.lanes[priority]
-        lane[job] = None
-        if first:
-            lane.move_to_end(job, last=False)
+        if priority not in self._lanes:
+            self._lanes[priority] = Lane(self, priority)
+            self._priorities.add(priority)
+        self._lanes[priority].join(job, first)
         self.idle += 1
 
-    def leave(self, job: Job, priority: int) -> None:
-        del self.lanes[priority][job]
-        if not self.lanes[priority]:
-            del self.lanes[priority], self._priorities[bisect_left(self._priorities, priority)]
+    def leave(self, job: Job, lane: "Lane") -> None:
+        lane.leave(job)
+        if lane.first is None:
+            del self._lanes[lane.priority]
+            self._priorities.remove(lane.priority)
         self.idle -= 1
+
+
+class Lane:
+    """An autocluster's jobs of one priority, in line.
+
+    Each job points to its neighbours: a table of a million would stall the schedd as it grew.
+    """
+
+    __slots__ = ("_last", "autocluster", "first", "priority")
+
+    def __init__(self, autocluster: Autocluster, priority: int) -> None:
+        self.autocluster = autocluster
+        self.priority = priority
+        self.first: Job | None = None
+        self._last: Job | None = None
+
+    def join(self, job: Job, first: bool) -> None:
+        ahead, behind = (None, self.first) if first else (self._last, None)
+        self._link(ahead, job)
+        self._link(job, behind)
+        job.lane = self
+
+    def leave(self, job: Job) -> None:
+        self._link(job.ahead, job.behind)
+        job.lane = job.ahead = job.behind = None
+
+    def _link(self, ahead: Job | None, behind: Job | None) -> None:
+        if ahead:
+            ahead.behind = behind
+        else:
+            self.first = behind
+        if behind:
+            behind.ahead = ahead
+        else:
+            self._last = ahead
 
 
 class _Description(NamedTuple):
@@ -65,11 +100,6 @@ class _Description(NamedTuple):
     attrs: Attrs
     priority: int
     is_noop: bool
-
-
-class _Place(NamedTuple):
-    autocluster: Autocluster
-    priority: int
 
 
 class Autoclusters:
@@ -84,21 +114,20 @@ class Autoclusters:
         self._significant = _ALWAYS
         self._by_signature: dict[bytes, Autocluster] = {}
         self._by_kind: dict[bytes, dict[Autocluster, None]] = {}
-        self._places: dict[Job, _Place] = {}
         self._describers: dict[Cluster, _Describer] = {}
         self._ids = count(1)
 
-    def require(self, names: Iterable[str]) -> None:
-        """Tell jobs apart by these attributes too."""
+    def require(self, names: Iterable[str], queued: Iterable[Cluster]) -> None:
+        """Tell jobs apart by these attributes too, also those that are queued."""
         wider = self._significant.union(name.lower() for name in names)
         if wider != self._significant:
             self._significant = wider
             self._describers.clear()
-            self.backlog = deque([*self._places, *self.backlog])
+            self.backlog = deque(chain.from_iterable(cluster.jobs.values() for cluster in queued))
 
     def sort(self, job: Job, first: bool = False) -> None:
         """Put a job where it now belongs: in line if it could start, and otherwise nowhere."""
-        old = self._places.get(job)
+        old = job.lane
         if job.status != Status.IDLE or job.run or not job.in_queue:
             if old:
                 self._remove(job, old)
@@ -133,14 +162,12 @@ class Autoclusters:
             self.by_id[autocluster.id] = self._by_signature[found.signature] = autocluster
             self._by_kind.setdefault(autocluster.kind, {})[autocluster] = None
         autocluster.join(job, found.priority, first)
-        self._places[job] = _Place(autocluster, found.priority)
         self.changed.add(autocluster.id)
         self.grew = True
 
-    def _remove(self, job: Job, place: _Place) -> None:
-        autocluster, priority = place
-        del self._places[job]
-        autocluster.leave(job, priority)
+    def _remove(self, job: Job, lane: Lane) -> None:
+        autocluster = lane.autocluster
+        autocluster.leave(job, lane)
         self.changed.add(autocluster.id)
         if not autocluster.idle:
             del self.by_id[autocluster.id], self._by_signature[autocluster.signature]

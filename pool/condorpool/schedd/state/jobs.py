@@ -3,7 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
@@ -12,6 +12,9 @@ from condorpool.job import SCHEDULER_UNIVERSE, JobId, Status
 from condorpool.wire.codec import pack, unpack
 from condorpool.wire.messages import attrs as wire
 from condorpool.wire.messages.files import Attempt
+
+if TYPE_CHECKING:
+    from condorpool.schedd.state.autoclusters import Lane
 
 DEFERRED = 0
 """The status of a job that `max_idle` or `max_materialize` holds back. No query shows it."""
@@ -118,7 +121,18 @@ class Cluster:
 class Job:
     """Its attributes stay packed until something changes them: a queue may hold millions."""
 
-    __slots__ = ("_ad", "changed", "cluster", "proc", "run", "status", "undelivered")
+    __slots__ = (
+        "_ad",
+        "ahead",
+        "behind",
+        "changed",
+        "cluster",
+        "lane",
+        "proc",
+        "run",
+        "status",
+        "undelivered",
+    )
 
     def __init__(self, cluster: Cluster, proc: int, status: int, packed: bytes) -> None:
         self.cluster = cluster
@@ -128,6 +142,10 @@ class Job:
         self.undelivered = ""
         """The parcel of a finished job's outputs, until its courier has written them."""
         self.changed = False
+        self.lane: Lane | None = None
+        """Where it waits, between these two, if it could start."""
+        self.ahead: Job | None = None
+        self.behind: Job | None = None
         self._ad: ClassAd | bytes = packed
 
     @property
