@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from condorpool.classad import ClassAd, Expr
+from condorpool.collector import readers
 from condorpool.collector.advertised import Advertised
 from condorpool.collector.homes import Homes
 from condorpool.collector.sender import Counts, Sender
@@ -18,7 +19,7 @@ from condorpool.errors import Error
 from condorpool.wire.codec import unpack
 from condorpool.wire.messages.shard import MAX_AD_BYTES, Join, Update
 from condorpool.wire.settings import CLUSTER, Network, Settings
-from tests.collector.support import WORKER, Mirror
+from tests.collector.support import WORKER, Mirror, eventually
 from tests.harness import no_cycles_of
 
 PARENT = "slot1@w"
@@ -241,3 +242,12 @@ def test_homes_of_a_newer_release_are_refused(tmp_path):
     (path := tmp_path / "homes.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(Error, match="newer release"):
         Homes(path, "u")
+
+
+async def test_a_departed_followers_backlog_is_freed_over_several_turns():
+    ads, follower = AdSet("w", ["Machine"], 0.0, {}), Follower(["Machine"], lambda: None)
+    for number in range(2 * readers.BATCH + 1):
+        follower.removed(ads.put(("Machine", f"slot{number}@w"), ClassAd(), 1))
+    readers._free_gradually(follower)
+    assert len(follower.backlog) == readers.BATCH + 1
+    await eventually(lambda: not follower.backlog)

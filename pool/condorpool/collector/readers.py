@@ -41,9 +41,22 @@ class Followers:
         changed = asyncio.Event()
         follower = Follower(types, changed.set)
         self._followers[connection] = follower, changed
-        connection.on_close(lambda _: self._store.unfollow(self._followers.pop(connection)[0]))
+        connection.on_close(self._stop)
         await pace(self._store.follow(follower))
         return follower
+
+    def _stop(self, connection: Connection) -> None:
+        follower, _ = self._followers.pop(connection)
+        self._store.unfollow(follower)
+        _free_gradually(follower)
+
+
+def _free_gradually(follower: Follower) -> None:
+    """Its backlog may be all that holds the ads of many workers that have left."""
+    for _ in range(min(BATCH, len(follower.backlog))):
+        follower.backlog.popitem()
+    if follower.backlog:
+        asyncio.get_running_loop().call_soon(_free_gradually, follower)
 
 
 async def remove_matching(store: Store, type: str, constraint: str) -> int:

@@ -196,7 +196,8 @@ class Connection(asyncio.BufferedProtocol):
     def connection_lost(self, error: Exception | None) -> None:
         self._take(self._reader.feed(b""), last=True)
         self._end(str(error or "the peer closed the connection"))
-        del self._transport  # it refers back to us, and daemons seldom look for old garbage
+        # It refers back to us, and daemons seldom look for old garbage. Freeing it takes time.
+        self._turns.do(partial(delattr, self, "_transport"))
 
     def pause_writing(self) -> None:
         self._writable.clear()

@@ -17,8 +17,10 @@ from condorpool.wire.identity import Identity
 from condorpool.wire.turns import turns_of
 
 HANDSHAKE_TIMEOUT = 30.0
-BURST, PAUSE = 8, 0.02
-"""After this many handshakes are started at once, the listener pauses for so many seconds."""
+BURST, PAUSE = 3, 0.0075
+"""After this many handshakes are started at once, the listener pauses for so many seconds.
+
+One can take 10 ms of a slow processor, and their second halves bunch."""
 BURST_WHEN_BEHIND = 2
 """Those who are in finish what they came to say, before a crowd more begins."""
 BACKLOG = 4096
