@@ -136,3 +136,25 @@ def test_everyday_tools_import_nothing_heavy(name):
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     heavy = {"asyncio", "pydantic", "cryptography", "rich", "regex", "yaml", "logging"}
     assert not heavy.intersection(loaded)
+
+
+def test_a_command_that_ends_in_haste_loses_nothing():
+    script = """if True:
+        import atexit, threading
+        from condorpool.cli.haste import run_briefly
+
+        def command():
+            import platform, msgspec.inspect
+            print(platform.python_implementation(), msgspec.inspect.type_info(int))
+            threading.Timer(0.05, print, ["thread"]).start()
+            atexit.register(print, "handler", end="")
+            return 3
+
+        run_briefly(command)
+    """
+    environment = os.environ | {"PYTHONUNBUFFERED": ""}
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, env=environment)
+    assert (done.returncode, done.stderr) == (3, b"")
+    first, *rest = done.stdout.decode().split("\n")
+    assert first.startswith("CPython IntType(")
+    assert rest == ["thread", "handler"]

@@ -1,6 +1,5 @@
 """The entry points: `condorpool COMMAND` and `kubectl condor COMMAND`."""
 
-import gc
 import io
 import os
 import signal
@@ -9,6 +8,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from condorpool.cli.commands import COMMANDS
+from condorpool.cli.haste import run_briefly
 from condorpool.cli.options import did_you_mean
 from condorpool.errors import Error
 
@@ -26,23 +26,7 @@ def kubectl_main() -> NoReturn:
 def _run_process(program: str) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):  # ads are UTF-8, whatever the locale
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
-    # Most commands end within a tenth of a second, and looking for garbage would only delay them.
-    gc.set_threshold(50_000)
-    _import_msgspec_lightly()
-    status = run(program, sys.argv[1:])
-    gc.freeze()
-    sys.exit(status)
-
-
-def _import_msgspec_lightly() -> None:
-    """It uses typing_extensions if it can. That imports `inspect`, a tenth of a command's time."""
-    name = "typing_extensions"
-    if name not in sys.modules:
-        sys.modules[name] = None  # type: ignore[assignment]  # Python's way to fail an import
-        try:
-            import_module("msgspec")
-        finally:
-            del sys.modules[name]
+    run_briefly(lambda: run(program, sys.argv[1:]))
 
 
 def run(program: str, argv: list[str]) -> int:
