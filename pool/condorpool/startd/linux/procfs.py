@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import NamedTuple
 
 from condorpool.startd.linux.watchdog import all_pids, read_small, read_stat
@@ -28,7 +29,16 @@ def own_children() -> list[int]:
     """All orphans are among them, since those go to the main thread."""
     if not _LISTS_CHILDREN:
         return child_finder()(os.getpid())
-    return [*map(int, read_small(f"/proc/self/task/{os.getpid()}/children").split())]
+    listed = b""
+    while more := os.pread(_list_of_children(os.getpid()), 4096, len(listed)):
+        listed += more
+    return [*map(int, listed.split())]
+
+
+@cache
+def _list_of_children(pid: int) -> int:
+    """Kept open: it is read after every job, and finding it costs more than reading it."""
+    return os.open(f"/proc/self/task/{pid}/children", os.O_RDONLY)
 
 
 def child_finder() -> Callable[[int], list[int]]:
