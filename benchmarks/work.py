@@ -45,6 +45,14 @@ def timed(action: Callable[[], object]) -> float:
     return time.monotonic() - began
 
 
+def usual_time(action: Callable[[], object], seconds: float = 15) -> float:
+    """Over as long a time on each side, as a virtual machine's speed changes by the second."""
+    times, until = [], time.monotonic() + seconds
+    while time.monotonic() < until:
+        times.append(timed(action))
+    return median(times)
+
+
 def job_rate(name: str, job: str, side: Side) -> Figures:
     """From the first terminated event to the last, so that neither side's start counts."""
     jobs, log = 300 if side.is_peer else 5000, Log(TERMINATED)
@@ -68,12 +76,11 @@ def small_things(side: Side) -> Figures:
         time_until(lambda: not side.run("condor_status", "-claimed", "-af", "Name"), PATIENCE)
         time.sleep(0.37 * (number % 4))  # so as not to fall in step with a timer
     Path("held.sub").write_text(f"{TRUE}hold = true\nqueue")
-    commands = partial(side.run, "condor_submit", "held.sub"), partial(side.run, "condor_q")
-    submits, queries = zip(*([*map(timed, commands)] for _ in range(41)), strict=True)
+    side.run("condor_submit", "held.sub")
     return {
         "start": median(delays),
-        "submit process": median(submits),
-        "q process": median(queries),
+        "q process": usual_time(partial(side.run, "condor_q")),
+        "submit process": usual_time(partial(side.run, "condor_submit", "held.sub")),
     }
 
 
