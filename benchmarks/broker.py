@@ -12,6 +12,7 @@ import resource
 import signal
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from itertools import count, cycle, islice
 from multiprocessing import get_context
 from pathlib import Path
@@ -28,7 +29,7 @@ from condorpool.wire.address import Address
 from condorpool.wire.blocking import BlockingConnection
 from condorpool.wire.codec import pack
 from condorpool.wire.columns import Columns
-from condorpool.wire.connection import Connection
+from condorpool.wire.connection import QUEUE_TIMEOUT, Connection
 from condorpool.wire.identity import Role, tls_context
 from condorpool.wire.messages.collector import Summarize
 from condorpool.wire.messages.shard import Enlist, Join, Update, Updates
@@ -60,12 +61,7 @@ async def storm(workers: int, shards: int) -> list[object]:
         start_loadgen(rig.pool, f"--workers={workers}", f"--slots={CORES}")
         await all_joined(rig, workers)
         joined = time.monotonic()
-        schedd, names = Uplink(rig.member("schedd-0", SCHEDD)), [f"sim-{i}" for i in range(workers)]
-        rig.push_async_callback(schedd.close)
-        for start in range(0, workers, 500):
-            batch = names[start : start + 500]
-            await asyncio.gather(*(schedd.summon(name, shard_of(name, shards)) for name in batch))
-        await eventually(lambda: len(granted) == CORES * workers, PATIENCE)
+        await asyncio.wait_for(summon_until_claimed(rig, workers, shards, granted), PATIENCE)
         claimed = time.monotonic()
         stop.touch()
         waits = await asking
@@ -79,6 +75,19 @@ async def storm(workers: int, shards: int) -> list[object]:
             failed,
             max(waits),
         ]
+
+
+async def summon_until_claimed(rig: Rig, workers: int, shards: int, granted: set[str]) -> None:
+    """A worker whose dial timed out waits for another summons, which a real schedd also sends."""
+    schedd, names = Uplink(rig.member("schedd-0", SCHEDD)), [f"sim-{i}" for i in range(workers)]
+    rig.push_async_callback(schedd.close)
+    while len(granted) < CORES * workers:
+        names = [name for name in names if f"{name}#{CORES - 1}" not in granted]
+        for start in range(0, len(names), 500):
+            batch = names[start : start + 500]
+            await asyncio.gather(*(schedd.summon(name, shard_of(name, shards)) for name in batch))
+        with suppress(AssertionError):
+            await eventually(lambda: len(granted) == CORES * workers, QUEUE_TIMEOUT)
 
 
 def keep_asking(address: Address, profile: Path, stop: Path) -> list[float]:
