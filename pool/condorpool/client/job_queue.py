@@ -14,6 +14,7 @@ from condorpool.wire.message import Request, Stream
 from condorpool.wire.messages import queue
 from condorpool.wire.messages.queue import Action as Action
 from condorpool.wire.messages.queue import ClusterSummary as ClusterSummary
+from condorpool.wire.messages.queue import JobChanges as JobChanges
 from condorpool.wire.messages.queue import Outcome as Outcome
 from condorpool.wire.messages.queue import Result as Result
 from condorpool.wire.settings import Settings
@@ -81,6 +82,11 @@ class JobQueue:
     def totals(self) -> Counter[int]:
         """How many jobs of the whole queue have each status."""
         return Counter(self._call(self.schedd, queue.CountJobs()))
+
+    def changes(self, since: JobChanges | None = None) -> JobChanges:
+        """Which jobs have changed since an earlier answer, for keeping a copy of the queue."""
+        request = queue.QueryChanges(since.instance, since.cursor) if since else None
+        return self._call(self.schedd, request or queue.QueryChanges())
 
     def hold(
         self, *which: Which, constraint: str = "", reason: str = "", subcode: int = 0

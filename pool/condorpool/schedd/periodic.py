@@ -160,6 +160,7 @@ def _scheduler_ad(schedd: Schedd, users: int) -> Attrs:
             "Autoclusters": len(schedd.queue.autoclusters.by_id),
             "Claims": len(schedd.state.claims),
             "SpoolFreeMiB": schedd.volume.usage().free >> 20,
+            "SpoolSizeMiB": schedd.volume.usage().size >> 20,
             "StorageTrouble": schedd.journal.error,
         }
     )

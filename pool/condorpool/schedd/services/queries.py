@@ -6,6 +6,7 @@ is in the history even after a crash. A disk that refuses writes does not keep a
 
 import asyncio
 import time
+import uuid
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import suppress
@@ -31,6 +32,8 @@ from condorpool.wire.identity import Identity, Role
 from condorpool.wire.messages.queue import (
     ClusterSummary,
     CountJobs,
+    JobChanges,
+    QueryChanges,
     QueryHistory,
     QueryJobs,
     Selection,
@@ -48,6 +51,8 @@ class Queries:
     def __init__(self, schedd: Schedd, routes: Routes) -> None:
         self._schedd = schedd
         self._allowances = Allowances(time.monotonic)
+        self._instance = uuid.uuid4().hex
+        routes.on(QueryChanges, self._changes)
         routes.on(QueryJobs, self._jobs)
         routes.on(QueryHistory, self._history)
         routes.on(SummarizeJobs, self._summarize)
@@ -73,6 +78,13 @@ class Queries:
         ads = self._schedd.store.history(query.selection, connection.peer.name, query.forwards)
         async for page in self._pages(ads, connection.peer, query):
             yield page
+
+    async def _changes(self, _: Connection, query: QueryChanges) -> JobChanges:
+        cursor = query.cursor if query.instance == self._instance else None
+        changes = self._schedd.queue.change_log.since(cursor)
+        if changes.jobs:  # one that has left the queue is in the history only once it is on disk
+            await self._schedd.committer.flushed()
+        return replace(changes, instance=self._instance)
 
     async def _summarize(
         self, connection: Connection, query: SummarizeJobs

@@ -24,6 +24,7 @@ from condorpool.job.events import (
 )
 from condorpool.job.results import LOG_ATTRIBUTES
 from condorpool.schedd.state.autoclusters import Autoclusters
+from condorpool.schedd.state.changed_jobs import ChangeLog
 from condorpool.schedd.state.clock import Clock
 from condorpool.schedd.state.jobs import (
     DEFERRED,
@@ -60,6 +61,7 @@ class Queue:
         self.outstanding: Counter[Mailbox] = Counter()
         self.nodes: dict[tuple[str, int], set[int]] = {}
         """By owner and id of a DAG, the clusters of its nodes."""
+        self.change_log = ChangeLog()
         self._set_holders: dict[str, set[object]] = {}
         self._outputs: dict[JobId, set[str]] = {}
         """The manifests of each job's outputs and streamed pieces. They may outlast the job."""
@@ -100,6 +102,8 @@ class Queue:
     def add(self, cluster: Cluster) -> None:
         """Take in a cluster that is on disk already."""
         self.clusters[cluster.id] = cluster
+        if self.change_log.is_followed:
+            self.change_log.note(cluster.id, WHOLE_CLUSTER)
         for name in cluster.input_sets():
             self.hold_input_set(name, cluster)
         if cluster.dag:
@@ -213,6 +217,8 @@ class Queue:
         self._count(job, job.status, -1)
         changes.saved.pop(job, None)
         changes.retired.append(job)
+        if self.change_log.is_followed:
+            self.change_log.note(cluster.id, job.proc)
         cluster.count_inputs(job, -1)
         self._drop_unused(cluster, job.input_manifests)
         if job.ad.integer("NumCkpts"):
@@ -251,6 +257,8 @@ class Queue:
             if not self.outstanding[mailbox]:
                 del self.outstanding[mailbox]
         self.journal.changes.saved[job] = None
+        if self.change_log.is_followed:
+            self.change_log.note(job.cluster.id, job.proc)
         # A job that has had its turn does not go to the back of the line.
         self.autoclusters.sort(job, first=job.status == Status.IDLE and "JobStartDate" in job.ad)
 

@@ -126,6 +126,25 @@ class CountJobs(Request[dict[int, int]]):
     roles = USER_ROLES
 
 
+class JobChanges(Record):
+    cursor: int
+    instance: str = ""
+    """Of the schedd's process. The next request names it, with the cursor."""
+    jobs: list[JobId] = []
+    """Those that changed or left the queue, and new clusters as `WHOLE_CLUSTER`."""
+    is_reset: bool = False
+    """The changes before this cursor are not known: read every job again."""
+    has_more: bool = False
+
+
+class QueryChanges(Request[JobChanges]):
+    """Which jobs have changed since an earlier answer. It costs nothing for the other jobs."""
+
+    roles = USER_ROLES
+    instance: str = ""
+    cursor: int = 0
+
+
 Action = Literal["hold", "release", "remove", "force-remove", "vacate", "vacate-fast"]
 Result = Literal["done", "denied", "already", "wrong-status"]
 
