@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from condorpool.client.accountant import Accountant
     from condorpool.client.collector import AdGroup
     from condorpool.client.running_job import RunningJob
+    from condorpool.client.stories import LostWorker, StderrTail, Story
     from condorpool.client.submission import Submission
     from condorpool.submit import Description
     from condorpool.wire.messages.collector import DrainState
@@ -121,13 +122,33 @@ class Pool(JobQueue):
 
         return explain(self, select(which, constraint))
 
+    def story(self, job: int | JobId | str) -> Story:
+        """A job's attempts and events, also after its end, and whether it is disconnected."""
+        from condorpool.client.stories import story
+
+        return story(self, job)
+
+    def stderr_tail(self, job: int | JobId | str) -> StderrTail:
+        """The end of the stderr of a running job, or of its last failed attempt.
+
+        For its owner and admins. If there is none, the error says why.
+        """
+        from condorpool.client.stories import stderr_tail
+
+        return stderr_tail(self, job)
+
+    def lost_workers(self) -> list[LostWorker]:
+        """The workers that have jobs of this schedd and no link to it, each with those jobs."""
+        from condorpool.client.stories import lost_workers
+
+        return lost_workers(self)
+
     def running_job(self, job: int | JobId | str) -> RunningJob:
         """Access to a job's sandbox while it runs. A cluster stands for its first job."""
         from condorpool.client.running_job import RunningJob
+        from condorpool.client.stories import one_job
 
-        if len(ids := select([job]).jobs) != 1:
-            raise Error(f"{job!r} is not a job id: expected CLUSTER or CLUSTER.PROCESS")
-        return RunningJob(self, (ids[0][0], max(ids[0][1], 0)))
+        return RunningJob(self, one_job(job))
 
     def fetch_outputs(
         self,

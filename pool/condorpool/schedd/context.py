@@ -43,7 +43,8 @@ class Schedd:
         self.queue, self.space = self.state.queue, self.state.space
         for name in self.store.input_sets():  # one may have been held only for a submission
             self.queue.release_input_set(name)
-        self.committer.send = Effects(self.state, self.journal, self.store, reverse_connect).send
+        self.effects = Effects(self.state, self.journal, self.store, reverse_connect)
+        self.committer.send = self.effects.send
         self.committer.measure = self._measure
         self.admissions: set[asyncio.Task[object]] = set()
         """Submissions that have arrived whole, and are not yet queued or refused."""

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
+from condorpool.schedd.decision_log import DecisionLog
 from condorpool.schedd.state.journal import (
     Changes,
     Close,
@@ -31,6 +32,7 @@ class Effects:
         """`reverse_connect` asks a proposed worker's broker to have it connect."""
         self._state, self._journal, self._store = state, journal, store
         self._reverse_connect = reverse_connect
+        self._log = DecisionLog(state.queue.clock.steady)
         journal.on_instruction = lambda: asyncio.get_running_loop().call_soon(self._carry_out)
 
     def send(self, changes: Changes) -> None:
@@ -43,6 +45,10 @@ class Effects:
                 link.send(message.with_files(self._store.manifest))
             except ProtocolError:
                 self._state.start_failed(message.start.attempt, _TOO_LONG)
+        self._log.write(changes.decisions)
+
+    def tick(self) -> None:
+        self._log.tick()
 
     def _carry_out(self) -> None:
         for instruction in self._journal.take_instructions():

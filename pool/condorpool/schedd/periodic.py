@@ -28,7 +28,10 @@ SPARE_PAGES = 512
 """Unused pages that the queue file keeps for what comes next."""
 LEAST_HISTORY = 1000
 """Older jobs are forgotten early while the queue file takes over half of its volume."""
+MAX_STORIES, STORIES_SHARE = 256 << 20, 0.02
+"""The most that jobs' stories keep: in bytes, and as a share of the volume."""
 EXPIRY_INTERVAL = 600
+_STORY_SLICES = 20
 _SWEEP_SLICE, _TRIM_SLICE, _SHRINK_SLICE = 50, 2000, 500
 
 
@@ -43,6 +46,7 @@ async def watch_leases(schedd: Schedd) -> None:
     while True:
         await asyncio.sleep(LEASE_INTERVAL)
         await run_sliced(schedd.state.check_leases())
+        schedd.effects.tick()
 
 
 async def free_space(schedd: Schedd, transfers: Transfers) -> None:
@@ -67,6 +71,7 @@ async def tidy(schedd: Schedd) -> None:
         if excess := schedd.store.excess_history(keep, _TRIM_SLICE):
             with suppress(CannotStore):
                 await committer.write(partial(trim_writes, excess))
+        await _trim_stories(schedd)
         if committer.journal.error or schedd.spool.backups:
             continue
         has_fallen_quiet = shrunk != seen == committer.journal.latest
@@ -76,6 +81,15 @@ async def tidy(schedd: Schedd) -> None:
                 await committer.between_commits(partial(schedd.file.shrink, _SHRINK_SLICE))
             shrunk = committer.journal.latest
         seen = committer.journal.latest
+
+
+async def _trim_stories(schedd: Schedd) -> None:
+    room = min(MAX_STORIES, int(schedd.volume.usage().size * STORIES_SHARE))
+    with suppress(CannotStore):
+        for _ in range(_STORY_SLICES):
+            if not (writes := schedd.store.stories.trim_writes(room)):
+                return
+            await schedd.committer.write(writes.copy)
 
 
 def _is_history_in_the_way(schedd: Schedd) -> bool:

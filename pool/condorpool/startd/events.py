@@ -115,6 +115,8 @@ class Exited(Progress):
     usage: Usage | None = None
     lapsed: bool = False
     """Whether the watchdog killed it."""
+    stderr: bytes | None = None
+    """The end of it, if the job has failed."""
 
 
 class Collected(Progress):

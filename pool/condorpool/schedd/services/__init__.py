@@ -7,6 +7,7 @@ from condorpool.schedd.services.delivery import Delivery
 from condorpool.schedd.services.explanations import Explanations
 from condorpool.schedd.services.inputs import Inputs
 from condorpool.schedd.services.queries import Queries
+from condorpool.schedd.services.stories import Stories
 from condorpool.schedd.services.submissions import Submissions
 from condorpool.schedd.services.transfers import Transfers
 from condorpool.schedd.services.workers import Workers
@@ -24,4 +25,5 @@ class Services:
         Inputs(schedd, routes, self.transfers)
         Workers(schedd, routes, self.transfers)
         Chirps(schedd, routes)
+        Stories(schedd, routes)
         Explanations(schedd, routes, self.transfers, Delivery(schedd, routes))

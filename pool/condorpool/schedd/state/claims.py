@@ -20,6 +20,8 @@ class Worker:
     name: str
     heard: float
     """When it last renewed its leases; or when this schedd started, if that is later."""
+    unlinked: float = 0.0
+    """When it last lost its link, or else when this schedd first knew of it."""
     instance: str = ""
     link: Link | None = None
     owner: str = ""

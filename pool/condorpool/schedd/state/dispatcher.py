@@ -55,6 +55,7 @@ REFUSAL_LIFETIME = 15.0
 THROTTLE_AT = 1.0
 """Seconds of pause that an owner may owe before it is taken, which costs them their idle claims."""
 _MAX_VERDICTS = 64
+_HELD_BACK = "its owner is paused, for a full spool or costly expressions"
 
 
 class Dispatcher:
@@ -62,6 +63,7 @@ class Dispatcher:
 
     def __init__(self, name: str, queue: Queue, policy: Policy, lifecycle: Lifecycle) -> None:
         self._queue, self._policy, self._lifecycle = queue, policy, lifecycle
+        self._decisions = lifecycle.decisions
         self.demand = DemandReport(name, queue.autoclusters, self.room)
         self.workers: dict[str, Worker] = {}
         self.claims: dict[str, Claim] = {}
@@ -73,7 +75,7 @@ class Dispatcher:
 
     def worker(self, incarnation: str, name: str) -> Worker:
         if incarnation not in self.workers:
-            self.workers[incarnation] = Worker(incarnation, name, self._now())
+            self.workers[incarnation] = Worker(incarnation, name, self._now(), self._now())
         return self.workers[incarnation]
 
     def room(self) -> int:
@@ -118,6 +120,7 @@ class Dispatcher:
                 self._turn_down(proposal, "released")
             elif worker and not may_join(autocluster.limit, worker.suspects.values()):
                 autocluster.kept_from = worker.name, self._now()
+                self._decisions.log("declined a slot on %s, to keep suspects apart", worker.name)
                 self._turn_down(proposal, "refused")  # so the negotiator tries others, and pauses
             else:
                 self._take(proposal, autocluster)
@@ -134,6 +137,8 @@ class Dispatcher:
 
     def retire(self, message: RetireClaims) -> None:
         for claim in filter(None, map(self.claims.get, message.claims)):
+            if not claim.is_retiring:
+                self._decisions.claim(claim, "takes no more jobs", "the negotiator wants its slot")
             claim.is_retiring = True
             if claim.attempt is None:
                 self.release(claim, "released")
@@ -202,10 +207,13 @@ class Dispatcher:
             if not worker.owner:  # or the negotiator's figure stands, which is from the config
                 claim.weight = claim.slot.number("SlotWeight", claim.weight)
             claim.suits[claim.want] = True
+            self._decisions.claim(claim, "granted", routine=True)
             self._supply(claim)
 
     def declined(self, worker: Worker, message: ClaimEnded) -> None:
         if claim := worker.claims.get(message.claim):
+            verb = "ended" if claim.state == "active" else "refused"
+            self._decisions.claim(claim, f"{verb} by its worker", message.reason)
             claim.is_retiring = True
             if claim.attempt is None:
                 self.release(claim, "released" if claim.state == "active" else "refused")
@@ -246,6 +254,7 @@ class Dispatcher:
             if now - claim.since < SLOW_AFTER:
                 break
             if now - claim.since >= GIVE_UP_AFTER:
+                self._decisions.claim(claim, "given up", f"no answer in {GIVE_UP_AFTER:g} s")
                 self.release(claim, "unreachable")
             elif claim.state == "pending":
                 self._move(claim, "slow")
@@ -253,6 +262,7 @@ class Dispatcher:
         for claim in filter(self._preempted.__contains__, list(self._preempted)):
             if now - claim.since >= self._preempted[claim] and (job := claim.running):
                 del self._preempted[claim]
+                self._decisions.note(job, "vacating", "asked to stop: preempted by the negotiator")
                 self.stop(job, "vacate", fast=False)
             yield None
         while self._to_hold:
@@ -292,6 +302,7 @@ class Dispatcher:
         for claim in list(worker.claims.values()):
             claim.is_retiring = True
             if claim.attempt is None:
+                self._decisions.claim(claim, "given up", "there is no link to its worker")
                 self.end(claim, "unreachable")
 
     def _move(self, claim: Claim, state: Literal["slow", "active"]) -> None:
@@ -317,7 +328,9 @@ class Dispatcher:
     def _supply(self, claim: Claim) -> None:
         """Start the claim's next job, or give the claim back."""
         owner, steps, began = str(claim.accounting.get("Owner")), METER.steps, METER.clock()
-        if self.room() < 0 or self.demand.holds_back(owner):
+        if (is_over := self.room() < 0) or self.demand.holds_back(owner):
+            reason = "the schedd is over MAX_JOBS_RUNNING" if is_over else _HELD_BACK
+            self._decisions.claim(claim, "takes no more jobs", reason)
             claim.is_retiring = True
         self._start_or_release(claim)
         self._charge(owner, steps, began)
@@ -333,6 +346,8 @@ class Dispatcher:
             else:
                 self._start(claim, slot, job, filled_in)
                 return
+        reason = "it was to take no more jobs" if slot is None else "no idle job can use it"
+        self._decisions.claim(claim, "released", reason, routine=True)
         self.release(claim, "released")
 
     def _next_job(self, claim: Claim, slot: ClassAd) -> Job | None:

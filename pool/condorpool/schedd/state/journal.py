@@ -7,6 +7,7 @@ peer ever hears of something that a crash could undo. An `Instruction` depends o
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, Protocol
 
+from condorpool.job import JobId
 from condorpool.schedd.state.jobs import Cluster, Job, Mailbox
 from condorpool.schedd.state.space import Kind
 from condorpool.wire.message import Message
@@ -14,6 +15,7 @@ from condorpool.wire.messages.delivery import Event
 from condorpool.wire.messages.files import File
 from condorpool.wire.messages.negotiator import Proposal
 from condorpool.wire.messages.queue import Act
+from condorpool.wire.messages.stories import JobAttempt, StoryEvent
 from condorpool.wire.messages.worker import StartJob
 
 
@@ -43,6 +45,25 @@ class PendingEvent(NamedTuple):
     event: Event
     manifest: str = ""
     """The name of the manifest whose files go with the event, for as long as it exists."""
+
+
+class StoryEntry(NamedTuple):
+    """An event of a job's story. One that ends an attempt comes with that."""
+
+    job: JobId
+    owner: str
+    event: StoryEvent
+    attempt: JobAttempt | None
+    stderr: bytes | None
+
+
+class Decision(NamedTuple):
+    """A line for the log, which is formatted only if it is written."""
+
+    owner: str
+    is_routine: bool
+    template: str
+    values: tuple[object, ...]
 
 
 class DagAction(NamedTuple):
@@ -109,6 +130,8 @@ class Changes:
         self.dag_actions: list[DagAction] = []
         self.dag_actions_applied = 0
         """How many of the oldest have reached their nodes."""
+        self.stories: list[StoryEntry] = []
+        self.decisions: list[Decision] = []
         self.messages: list[tuple[Link, Message | PendingStart]] = []
         self.followers: list[Callable[[], object]] = []
         """To be called after the commit."""

@@ -21,6 +21,7 @@ from condorpool.wire.errors import ProtocolError
 from condorpool.wire.incarnation import incarnation
 from condorpool.wire.message import Message
 from condorpool.wire.messages.files import Attempt
+from condorpool.wire.messages.stories import DisconnectedJob
 from condorpool.wire.messages.worker import (
     ClaimEnded,
     ClaimGranted,
@@ -48,7 +49,7 @@ class Leases:
 
     def __init__(self, queue: Queue, dispatcher: Dispatcher, lifecycle: Lifecycle) -> None:
         self._queue, self._dispatcher, self._lifecycle = queue, dispatcher, lifecycle
-        self._now = self._queue.clock.steady
+        self._now, self._log = self._queue.clock.steady, lifecycle.decisions.log
         self._by_link: dict[Link, Worker] = {}
         self._ticked = self._overlap_ends = self._now()
 
@@ -85,8 +86,24 @@ class Leases:
 
     def link_lost(self, link: Link) -> None:
         if worker := self._by_link.get(link):
+            if count := len(worker.attempts):
+                self._log(
+                    "lost the link to %s: its %d job(s) keep their leases", worker.name, count
+                )
             self._unlink(worker, "the connection was lost")
             self._log_connection(worker, disconnected=True)
+
+    def disconnected(self, worker: Worker, claim: Claim) -> DisconnectedJob | None:
+        """The job of one of a worker's attempts, if the worker has no link."""
+        if worker.link or not (job := claim.running):
+            return None
+        to_wall = self._queue.clock.wall() - self._now()
+        ends = self._lease_start(worker, claim) + claim.lease * CLOCK_DRIFT + LEASE_MARGIN
+        reruns = job.status not in (Status.HELD, Status.REMOVED)
+        since = worker.unlinked + to_wall
+        return DisconnectedJob(
+            job.id, job.cluster.owner, worker.name, since, ends + to_wall, reruns
+        )
 
     def died(self, instances: list[str], reason: str, overused: bool) -> Iterator[None]:
         dead = set(filter(None, instances))
@@ -98,6 +115,8 @@ class Leases:
     def tick(self) -> Iterator[None]:
         now = self._now()
         gap, self._ticked = now - self._ticked, now
+        if gap > OWN_PAUSE and self._dispatcher.claims:
+            self._log("the schedd did not run for %.0f s, which counts against no lease", gap)
         for worker in list(self._dispatcher.workers.values()):
             if gap > OWN_PAUSE:
                 self._give_back(worker, gap - LEASE_INTERVAL)
@@ -136,6 +155,8 @@ class Leases:
                 continue
             if not owner or _is_own(predecessor, hello.name, owner):
                 self._mark_dead(predecessor, "its worker restarted", may_blame=True)
+        if count := len(worker.attempts):
+            self._log("%s is back, and was sent %d job(s)", worker.name, count)
         for attempt in sorted(worker.attempts.keys() - set(hello.attempts)):
             self._lose(worker.attempts[attempt], "its worker no longer has it")
         dispatcher.send(worker, Welcome([a for a in hello.attempts if a not in worker.attempts]))
@@ -166,14 +187,18 @@ class Leases:
         else:
             self._dispatcher.send(worker, Renewed(message.sent))
 
+    def _lease_start(self, worker: Worker, claim: Claim) -> float:
+        """An idle worker renews nothing, so its silence before a job was sent does not count."""
+        return max(worker.heard, claim.since, self._overlap_ends)
+
     def _expire(self, worker: Worker, now: float) -> None:
-        # An idle worker renews nothing, so its silence before a job was sent does not count.
         expired = [
             claim
             for claim in worker.attempts.values()
-            if _over(claim.lease, now - max(worker.heard, claim.since, self._overlap_ends))
+            if _over(claim.lease, now - self._lease_start(worker, claim))
         ]
         if expired:
+            self._log("the leases of %d job(s) on %s ran out", len(expired), worker.name)
             self._unlink(worker, "its leases ran out")
         for claim in expired:
             self._lose(claim, f"its worker was silent for the whole lease of {claim.lease:g} s")
@@ -183,6 +208,8 @@ class Leases:
     def _mark_dead(self, worker: Worker, reason: str, may_blame: bool = False) -> None:
         self._unlink(worker, reason)
         claims, crash = list(worker.attempts.values()), None
+        if claims:
+            self._log("%s is gone with %d job(s): %s", worker.name, len(claims), reason)
         if may_blame:
             jobs = filter(None, (claim.job for claim in claims))
             crash = Crash(worker.name, reason, [j.ad for j in jobs if not (j.run and j.run.ended)])
@@ -199,6 +226,7 @@ class Leases:
         if worker.link:
             del self._by_link[worker.link]
             self._queue.journal.instruct(Close(worker.link, reason))
+            worker.unlinked = self._now()
         worker.link = None
         self._dispatcher.end_unused(worker)
 

@@ -10,6 +10,7 @@ from condorpool.job import SPOOL_OUTPUT, HoldCode, Status, VacateCode
 from condorpool.job.events import USAGE, VACATE, EventKind, from_the_other_side
 from condorpool.job.images import RESOLVED_IMAGE
 from condorpool.job.runtime import IMAGE_DIGEST, LAST_RELEASE
+from condorpool.schedd.state.decisions import Decisions
 from condorpool.schedd.state.jobs import FINAL, Job, Resent, Run
 from condorpool.schedd.state.policy import Policy, Verdict, count_by_reason, larger_request
 from condorpool.schedd.state.queue import Queue, values_of
@@ -41,6 +42,7 @@ class Lifecycle:
 
     def __init__(self, queue: Queue, policy: Policy) -> None:
         self._queue, self._policy = queue, policy
+        self.decisions = Decisions(queue)
         self.statistics = dict.fromkeys(_STATISTICS, 0)
         """HTCondor's counters, since the schedd started."""
 
@@ -70,6 +72,7 @@ class Lifecycle:
         self._queue.update(job, attrs, Status.RUNNING)
         self._queue.set_run(job, run)
         self.statistics["JobsStarted"] += 1
+        self.decisions.started(job, run)
 
     def started(self, job: Job, time: float) -> None:
         if job.run and not job.run.started:
@@ -128,10 +131,12 @@ class Lifecycle:
             self._queue.put_manifest(manifest, job, Kind.OUTPUT, result.outputs)
         self._account(job, _usage(result.usage), ended)
         if job.status in (Status.HELD, Status.REMOVED):
+            self.decisions.stopped(job, result, ended)
             self._deliver_interim(job, manifest)
         elif result.outcome == "exited":
             self._exited(job, result, manifest, ended)
         else:
+            self.decisions.stopped(job, result, ended)
             self._deliver_interim(job, manifest)
             self._interrupted(job, result)
         self._close_run(job)
@@ -139,6 +144,7 @@ class Lifecycle:
     def lost(self, job: Job, reason: str, crash: Crash | None = None) -> None:
         """The attempt is known not to be running, and will never report."""
         self._account(job, {}, self._end_of(job, None))
+        self.decisions.lost(job, reason)
         if job.status in (Status.RUNNING, Status.TRANSFERRING_OUTPUT):
             begun = job.run is not None and job.run.started
             event = EventKind.RECONNECT_FAILED if begun else None
@@ -153,6 +159,8 @@ class Lifecycle:
         if job.run and job.run.started and job.run.disconnected != disconnected:
             self._queue.set_run(job, replace(job.run, disconnected=disconnected))
             self._queue.post(job, EventKind.DISCONNECTED if disconnected else EventKind.RECONNECTED)
+            kind, word = ("disconnected", "from") if disconnected else ("reconnected", "to")
+            self.decisions.note(job, kind, f"{kind} {word} {job.run.machine}")
 
     def _end_of(self, job: Job, duration: float | None) -> int:
         """When the attempt ended, by this clock. The worker's may show another time."""
@@ -185,6 +193,7 @@ class Lifecycle:
         _record_exit(job, result)
         job.set(_added(job.ad, NumJobCompletions=1))
         verdict = self._policy.on_exit(job.ad, ended)
+        self.decisions.exited(job, result, ended, is_last=verdict is None)
         if verdict is None:
             wall = job.ad.integer("LastRemoteWallClockTime")
             job.set(_added(job.ad, CommittedTime=wall) | {"CompletionDate": ended})
@@ -193,6 +202,7 @@ class Lifecycle:
         elif verdict.verb == "vacate":
             self._deliver_interim(job, manifest)
             job.set({"TerminatedAndRequeued": True})
+            self.decisions.note(job, "requeued", f"requeued: {verdict.reason}")
             self._requeue(job, verdict.reason, EventKind.EVICTED, VacateCode.JOB_SHOULD_REQUEUE)
         else:
             self._deliver_interim(job, manifest)
@@ -201,6 +211,8 @@ class Lifecycle:
     def _interrupted(self, job: Job, result: JobEnded) -> None:
         if request := larger_request(job.ad, result.hold_code, result.hold_subcode):
             job.set(request)
+            larger = ", ".join(f"{name} = {unparse(value)}" for name, value in request.items())
+            self.decisions.note(job, "requeued", f"requeued with {larger}")
         elif result.outcome == "held":
             _record_exit(job, result)
             self.hold_or_remove(
@@ -279,6 +291,7 @@ class Lifecycle:
             reason = f"{cause}. The outputs are kept until the job is released"
         else:
             reason = f"{cause}. The outputs are lost, so the job runs again when it is released"
+            self.decisions.outputs_lost(job)
             self._abandon_outputs(job)
             job.unset("CompletionDate")
         self.hold_or_remove(job, Verdict("hold", reason, HoldCode.TRANSFER_OUTPUT_ERROR))
@@ -296,6 +309,7 @@ class Lifecycle:
     def release(self, job: Job, reason: str) -> None:
         attrs: Attrs = {f"Last{name}": job.ad.get(name) for name in _HOLD}
         attrs["ReleaseReason"] = _brief(reason)
+        self.decisions.note(job, "released", f"released: {reason}")
         if RESOLVED_IMAGE in job.ad:
             attrs[LAST_RELEASE] = self._queue.now
         job.unset(*_HOLD, CRASHES, LIMIT)
@@ -313,6 +327,7 @@ class Lifecycle:
     def force_out(self, job: Job) -> None:
         """Take a removed job out of the queue, without waiting for its worker."""
         if job.run:
+            self.decisions.lost(job, "the job was forced out of the queue")
             self._queue.set_run(job, None)
             self._queue.post(job, EventKind.ABORTED)
         self._queue.retire(job)
@@ -326,6 +341,7 @@ class Lifecycle:
             attrs["NumHoldsByReason"] = count_by_reason(job.ad, "NumHoldsByReason", verdict.code)
             self._queue.update(job, attrs | _added(job.ad, NumHolds=1), Status.HELD)
             self._queue.post(job, EventKind.HELD)
+            self.decisions.note(job, "held", f"held: {reason}")
             return
         had_ended = job.status in FINAL
         if job.undelivered:
@@ -336,6 +352,7 @@ class Lifecycle:
         if not had_ended or job.ad.holds("LeaveJobInQueue"):
             attrs = {f"Last{name}": job.ad[name] for name in _HOLD if job.ad.get(name) is not None}
             self._queue.update(job, attrs | {"RemoveReason": reason}, Status.REMOVED)
+            self.decisions.removed(job, reason)
         if not had_ended and not job.run:
             self._queue.post(job, EventKind.ABORTED)
         self._queue.settle(job)

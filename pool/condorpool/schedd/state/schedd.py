@@ -24,6 +24,7 @@ from condorpool.wire.messages.negotiator import (
     Significant,
 )
 from condorpool.wire.messages.queue import Act, Edit, Result
+from condorpool.wire.messages.stories import DisconnectedJob, LostWorker
 from condorpool.wire.messages.worker import WorkerHello
 
 
@@ -39,7 +40,7 @@ class ScheddState:
         self.queue = Queue(journal, clock)
         self.policy = Policy(config)
         self.space = SpoolAccount(config)
-        self._journal = journal
+        self._name, self._journal = name, journal
         self._lifecycle = Lifecycle(self.queue, self.policy)
         self._dispatcher = Dispatcher(name, self.queue, self.policy, self._lifecycle)
         self._leases = Leases(self.queue, self._dispatcher, self._lifecycle)
@@ -123,6 +124,18 @@ class ScheddState:
     def link_to(self, job: Job) -> Link | None:
         return self.workers[job.run.incarnation].link if job.run else None
 
+    def disconnected(self, job: Job) -> DisconnectedJob | None:
+        if not (job.run and (attempt := job.attempt)):
+            return None
+        worker = self.workers[job.run.incarnation]
+        return self._leases.disconnected(worker, worker.attempts[attempt])
+
+    def lost_workers(self) -> Iterator[LostWorker | None]:
+        for worker in [each for each in self.workers.values() if not each.link]:
+            found = (self._leases.disconnected(worker, c) for c in worker.attempts.values())
+            jobs = sorted(filter(None, found), key=lambda each: each.job)
+            yield LostWorker(worker.name, self._name, jobs[0].since, jobs) if jobs else None
+
     def start_failed(self, attempt: Attempt, reason: str) -> None:
         """The `StartJob` of this attempt could not be sent."""
         if (job := self.queue.find(attempt[:2])) and job.attempt == attempt:
@@ -175,6 +188,9 @@ class ScheddState:
             self._dispatcher.stop(job, "remove" if is_removal else "vacate", fast=True)
             if is_removal:
                 self._lifecycle.force_out(job)
+            else:
+                reason = actions.reason_for(request, user)
+                self._lifecycle.decisions.note(job, "vacating", f"to be killed: {reason}")
         else:
             reason, code = actions.cause(request, user)
             self.enforce(job, Verdict(request.action, reason, code, request.subcode))
@@ -192,11 +208,17 @@ class ScheddState:
             return
         if verdict.verb != "vacate":
             self._lifecycle.hold_or_remove(job, verdict)
+        elif job.run:
+            self._lifecycle.decisions.note(job, "vacating", f"asked to stop: {verdict.reason}")
         self._dispatcher.stop(job, verdict.verb, fast=False)
 
     def edit(self, job: Job, request: Edit, has_inputs: bool = False) -> Result:
         """`has_inputs` says that the job has just been given the inputs that the edit names."""
-        return actions.edit(self.queue, job, request, has_inputs)
+        result = actions.edit(self.queue, job, request, has_inputs)
+        if result == "done" and job.status == Status.HELD and not job.cluster.is_dag:
+            names = ", ".join(request.attrs) or "JobPrio"  # values may be secret
+            self._lifecycle.decisions.note(job, "edited", f"edited: {names}")
+        return result
 
     def finish_dag(self, job: Job, exit_code: int) -> None:
         if job.status in (Status.RUNNING, Status.HELD):

@@ -100,6 +100,31 @@ def _to_format_3(db: sqlite3.Connection) -> None:
     _move_parcels(db)
     _move_streamed_pieces(db)
     _reopen_undelivered_jobs(db)
+    _add_stories(db)
+
+
+def _add_stories(db: sqlite3.Connection) -> None:
+    _run(
+        db,
+        """
+        -- What has happened to jobs, beyond what their ads tell. It may outlast their history.
+        CREATE TABLE story_entries (
+            serial INTEGER PRIMARY KEY, cluster INTEGER NOT NULL, proc INTEGER NOT NULL,
+            owner TEXT NOT NULL, time REAL NOT NULL, size INTEGER NOT NULL, entry BLOB NOT NULL,
+            stderr BLOB);
+        CREATE INDEX stories_by_job ON story_entries (cluster, proc);
+        CREATE INDEX stories_by_owner ON story_entries (owner);
+        CREATE TABLE story_owners (
+            owner TEXT PRIMARY KEY, bytes INTEGER NOT NULL, kept_since REAL NOT NULL) WITHOUT ROWID;
+        INSERT INTO story_owners SELECT '', 0, strftime('%s', 'now') FROM clusters LIMIT 1;
+        """,
+    )
+    for change, row, sign in (("INSERT", "new", "+"), ("DELETE", "old", "-")):
+        db.execute(
+            f"CREATE TRIGGER story_entries_{change} AFTER {change} ON story_entries BEGIN "
+            f"INSERT INTO story_owners VALUES ({row}.owner, {sign}{row}.size, 0) "
+            "ON CONFLICT (owner) DO UPDATE SET bytes = bytes + excluded.bytes; END"
+        )
 
 
 def _count(

@@ -13,6 +13,7 @@ from condorpool.classad import ClassAd
 from condorpool.job.defaults import DEFAULTS
 from condorpool.schedd.state.jobs import INPUT_SET, Cluster, ClusterState, Job, JobState, Mailbox
 from condorpool.schedd.state.journal import DagAction
+from condorpool.schedd.storage.stories import StoryStore
 from condorpool.wire.codec import unpack
 from condorpool.wire.messages.attrs import Attrs
 from condorpool.wire.messages.files import File
@@ -39,6 +40,7 @@ class Store:
         meta = dict(self._db.execute("SELECT key, value FROM meta"))
         self.uuid: str = meta["uuid"]
         self.next_cluster: int = meta["next_cluster"]
+        self.stories = StoryStore(self._db)
         self._cluster_ad = lru_cache(256)(self._read_cluster_ad)
 
     def close(self) -> None:

@@ -7,14 +7,16 @@ from typing import NamedTuple
 
 from condorpool.schedd.state.admission import Admission
 from condorpool.schedd.state.jobs import Job, JobState
-from condorpool.schedd.state.journal import Changes, Manifest, PendingEvent
+from condorpool.schedd.state.journal import Changes, Manifest, PendingEvent, StoryEntry
 from condorpool.schedd.state.space import on_disk
 from condorpool.schedd.storage.spool import blob_name
 from condorpool.wire.codec import pack
 from condorpool.wire.messages.files import blobs_of
 
 _ADD_EVENT = "INSERT INTO pending_events (owner, courier, manifest, event) VALUES (?, ?, ?, ?)"
+_ADD_STORY_ENTRY = "INSERT INTO story_entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)"
 _MANIFESTS_AT_ONCE = 100
+_STORY_ROW_OVERHEAD = 80
 
 
 class Write(NamedTuple):
@@ -58,6 +60,7 @@ def change_writes(changes: Changes) -> list[Write]:
             [(name,) for name in changes.withdrawn],
         ),
         Write(_ADD_EVENT, list(_event_rows(changes.standing_events()))),
+        Write(_ADD_STORY_ENTRY, list(map(_story_row, changes.stories))),
         Write("DELETE FROM manifests WHERE name = ?", [(name,) for name in changes.manifests]),
         Write("DELETE FROM blob_refs WHERE manifest = ?", [(name,) for name in changes.manifests]),
         *_manifest_writes(changes.manifests.items()),
@@ -101,6 +104,12 @@ def trim_writes(excess: list[tuple[int, int]]) -> list[Write]:
 
 def _state(job: Job) -> bytes:
     return pack(JobState(job.run, job.undelivered, job.resent))
+
+
+def _story_row(entry: StoryEntry) -> tuple[object, ...]:
+    packed = pack((entry.event, entry.attempt))
+    size = _STORY_ROW_OVERHEAD + len(packed) + len(entry.stderr or b"")
+    return *entry.job, entry.owner, float(entry.event.time), size, packed, entry.stderr
 
 
 def _event_rows(events: Iterable[PendingEvent]) -> Iterator[tuple[object, ...]]:

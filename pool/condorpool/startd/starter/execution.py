@@ -23,6 +23,7 @@ from condorpool.startd.sandbox.launch import Launch
 from condorpool.startd.sandbox.private_tmp import PrivateTmp
 from condorpool.startd.starter.chirp import ChirpProxy
 from condorpool.startd.transfer.blobs import Sources
+from condorpool.wire.messages.stories import STDERR_TAIL
 
 _NOWHERE = os.open(os.devnull, os.O_RDWR)
 
@@ -129,6 +130,15 @@ class Execution:
             os.close(descriptor)
             raise OSError(errno.EINVAL, "It is not a plain file")
         return descriptor
+
+    def stderr_tail(self) -> bytes | None:
+        """The end of its stderr, if that went to a file which can still be read."""
+        with suppress(OSError, ValueError):
+            if self.plan and (path := self.plan().stderr) != os.devnull:
+                with open(self.read_as_job(path), "rb") as file:
+                    file.seek(max(0, file.seek(0, os.SEEK_END) - STDERR_TAIL))
+                    return file.read(STDERR_TAIL)
+        return None
 
     def _start_in(self, container: Container, launch: Launch) -> int:
         """Only its streams are opened under confinement, since a runtime has to mount."""

@@ -377,6 +377,8 @@ class Starter:
         exited = events.Exited(execution.stage.key, usage=usage)
         if status is not None:
             exited.code, exited.signal = (status, None) if status >= 0 else (None, -status)
+            if status != execution.stage.job.integer("JobSuccessExitCode"):
+                exited.stderr = execution.stderr_tail()
         exited.lapsed = self._processes.clear_deadline(execution.family)
         if execution.container and execution.container.fault and not exited.lapsed:
             self._feed(events.Failed(execution.stage.key, execution.container.fault.verdict))

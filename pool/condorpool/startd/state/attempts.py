@@ -289,6 +289,7 @@ class Attempts:
 
     def _exited(self, run: Run, exited: events.Exited) -> None:
         run.exit_code, run.signal, run.usage = exited.code, exited.signal, exited.usage or run.usage
+        run.stderr = exited.stderr
         if exited.lapsed:
             run.condemn(LAPSED)
         elif exited.signal == SIGKILL and not run.verdict:

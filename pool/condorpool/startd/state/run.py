@@ -62,6 +62,7 @@ class Run:
     """Its schedd wants to hear no more of it."""
     exit_code: int | None = None
     signal: int | None = None
+    stderr: bytes | None = None
     result: JobEnded | None = None
 
     def condemn(self, verdict: Verdict) -> None:
@@ -163,6 +164,7 @@ class Run:
         ended = JobEnded(self.key.attempt, "exited", self.started, self.exit_code, self.signal)
         now = now if self.ended is None else self.ended
         ended.usage, ended.duration = self.usage_attrs(now), now - self.accepted
+        ended.stderr = self.stderr
         if collected.files and not self.removed:
             ended.outputs = collected.files
             ended.usage["BytesRecvd"] = sum(file.size for file in collected.files)

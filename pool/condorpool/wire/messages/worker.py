@@ -156,6 +156,8 @@ class JobEnded(Message):
     """Delivered whatever the outcome, so that a held job's stdout and stderr can be read."""
     duration: float | None = None
     """Seconds from `StartJob` to the end of its processes, however late this message comes."""
+    stderr: bytes | None = None
+    """The end of it, if the job did not exit with its success code, and has an error file."""
 
     def without_outputs(self, cause: str, subcode: int) -> "JobEnded":
         """The same ending as a hold, as its outputs cannot be returned."""
