@@ -8,6 +8,8 @@ from condorpool.classad.budget import METER, STEP_SECONDS
 from condorpool.classad.expr import Expr
 
 SHARE: Final = 0.2
+LEAST_SHARE: Final = 0.01
+"""That of an owner whose evaluations keep running out of steps, and so decide nothing."""
 BURST: Final = 0.05
 """Seconds of pause that may be owed before any is taken."""
 STRIKES: Final = 20
@@ -27,7 +29,8 @@ class Allowance:
 
     def charge(self, steps: int, exhausted: int, now: float) -> None:
         self._strikes = exhausted + (0 if self.is_forgiven(now) else self._strikes)
-        self._paid_at = max(self._paid_at, now) + steps * STEP_SECONDS / SHARE
+        share = LEAST_SHARE if exhausted and self.keeps_on else SHARE
+        self._paid_at = max(self._paid_at, now) + steps * STEP_SECONDS / share
 
     def pause(self, now: float) -> float:
         """Seconds until the next costly evaluation."""

@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Callable, Generator, Iterable
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
-SLICE = 0.01
+SLICE = 0.002
 """Seconds, for most work."""
 SHARED_SLICE = 0.02
 """For all connections' messages together."""

@@ -4,14 +4,16 @@
 no share of a slot, no limit and no quota is given twice; the worker still has the last word.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
-from operator import attrgetter
+from heapq import merge
 from typing import NamedTuple
 
+from condorpool.negotiator.accounting.accountant import Consumer
 from condorpool.negotiator.accounting.shares import ShareTree
 from condorpool.negotiator.slots.index import Search, Work
 from condorpool.negotiator.slots.matcher import Fit
-from condorpool.negotiator.state.demand import Autocluster
+from condorpool.negotiator.state.demand import Autocluster, Place, Schedd
 from condorpool.negotiator.state.pool import Pool, Reservation
 from condorpool.wire.messages.negotiator import Proposal
 
@@ -26,12 +28,20 @@ class Match(NamedTuple):
     proposal: Proposal
 
 
+class _Queue:
+    """One submitter's autoclusters during a round, read only as far as the round gets."""
+
+    def __init__(self, lines: list[Iterator[Place]]) -> None:
+        self._rest = (want for *_, want in merge(*lines))
+        self.advance()
+
+    def advance(self) -> None:
+        self.first = next(self._rest, None)
+
+
 def negotiate(pool: Pool, now: float) -> Iterator[Match | None]:
     """Run one round. None marks where the caller may pause, though not change the pool."""
-    queues: dict[str, list[Autocluster]] = {}
-    if pool.inventory.has_free_slots or pool.reservations:
-        for want in sorted(pool.wants(), key=attrgetter("sort_key"))[::-1]:
-            queues.setdefault(want.submitter, []).append(want)
+    queues = _queues(pool) if pool.inventory.has_free_slots else {}
     if not (queues or pool.reservations):
         return
     shares = pool.shares(now)
@@ -42,11 +52,9 @@ def negotiate(pool: Pool, now: float) -> Iterator[Match | None]:
     while matches < ROUND_SIZE and pool.inventory.has_free_slots:
         if (submitter := shares.first_in_line()) is None:
             break
-        queue = queues[submitter]
-        if not queue:
+        if (want := queues[submitter].first) is None:
             shares.dismiss(submitter)
             continue
-        want = queue[-1]
         fit, owner = None, pool.owners[want.owner]
         if want.unmet > 0 and not (
             want.schedd.is_busy
@@ -63,8 +71,25 @@ def negotiate(pool: Pool, now: float) -> Iterator[Match | None]:
             shares.wait_again(submitter)
             matches += 1
         else:
-            queue.pop()
+            queues[submitter].advance()
             yield None
+
+
+def _queues(pool: Pool) -> dict[str, _Queue]:
+    """By submitter, for those who have a job that may be given a slot."""
+
+    def unmet(schedd: Schedd, consumer: Consumer) -> Iterator[Place]:
+        for place in schedd.active.lines[consumer]:
+            if schedd.is_busy or schedd.silent or pool.accountant.spent_limit(consumer):
+                return
+            if place[-1].unmet > 0:
+                yield place
+
+    lines: defaultdict[str, list[Iterator[Place]]] = defaultdict(list)
+    for schedd in pool.schedds.values():
+        for consumer in schedd.active.lines:
+            lines[consumer.submitter].append(unmet(schedd, consumer))
+    return {name: queue for name, own in lines.items() if (queue := _Queue(own)).first}
 
 
 def _best_fit(pool: Pool, want: Autocluster) -> Work[Fit | None]:

@@ -1,7 +1,11 @@
 """A schedd's demand: its idle autoclusters, less the proposals that it has not yet seen."""
 
 from collections import Counter, deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import count
+
+from sortedcontainers import SortedList
 
 from condorpool.classad import ClassAd
 from condorpool.negotiator.accounting.accountant import Claim, Consumer, Origin
@@ -16,6 +20,7 @@ WINDOW = 250
 """How many claims a schedd may be asking for at once. More would only queue up until they all
 seemed slow, and their jobs would then be wanted again on top of them."""
 FIRST_PAUSE, LONGEST_PAUSE = 0.05, 10.0
+_serials = count()
 
 
 class Autocluster:
@@ -57,6 +62,44 @@ class Autocluster:
         return self.idle - self.schedd.unseen[self.id]
 
 
+Place = tuple[tuple[int, float], int, Autocluster]
+"""An autocluster's sort key, and a serial that breaks ties."""
+
+
+class Active:
+    """The autoclusters that the rounds look at, in order, in one line for each consumer.
+
+    A round can thus pass over all that wait for one concurrency limit at the cost of one.
+    """
+
+    def __init__(self) -> None:
+        self.lines: dict[Consumer, SortedList[Place]] = {}
+        self._places: dict[Autocluster, tuple[Consumer, Place]] = {}
+
+    def __contains__(self, want: Autocluster) -> bool:
+        return want in self._places
+
+    def __iter__(self) -> Iterator[Autocluster]:
+        return iter(self._places)
+
+    def add(self, want: Autocluster) -> None:
+        """Put it in line, or move it to where its consumer and sort key now belong."""
+        consumer, (sort_key, serial, _) = self._places.get(want) or (None, (None, next(_serials), 0))
+        if (consumer, sort_key) != (want.consumer, want.sort_key):
+            self.discard(want)
+            self._places[want] = want.consumer, (place := (want.sort_key, serial, want))
+            if want.consumer not in self.lines:
+                self.lines[want.consumer] = SortedList()
+            self.lines[want.consumer].add(place)
+
+    def discard(self, want: Autocluster) -> None:
+        if want in self._places:
+            consumer, place = self._places.pop(want)
+            self.lines[consumer].remove(place)
+            if not self.lines[consumer]:
+                del self.lines[consumer]
+
+
 @dataclass
 class Refusals:
     """The workers that lately refused an autocluster. They are left alone for ever longer."""
@@ -78,8 +121,8 @@ class Schedd:
     def __init__(self, name: str) -> None:
         self.name = name
         self.wants: dict[int, Autocluster] = {}
-        self.active: dict[int, Autocluster] = {}
-        """Those that the rounds look at: see `owners`."""
+        self.active = Active()
+        """Those that have passed screening: see `owners`."""
         self.claims: dict[str, Claim] = {}
         self.connected = False
         self.silent = True
@@ -110,6 +153,8 @@ class Schedd:
             known = self.wants[want.id] = Autocluster(self, want.id, ClassAd(want.ad), policy, now)
         if known:
             known.idle, known.sort_key = want.idle, (-want.priority, want.since)
+            if known in self.active:
+                self.active.add(known)
 
     def issue(self, proposals: list[Proposal], now: float) -> Proposals:
         """Number a batch that is about to be sent."""

@@ -57,8 +57,8 @@ class Owner:
 
     def activate(self, want: Autocluster) -> None:
         self._unlist(want)
-        self.active += want.id not in want.schedd.active
-        want.schedd.active[want.id] = want
+        self.active += want not in want.schedd.active
+        want.schedd.active.add(want)
 
     def sort_parked(self, revision: int) -> None:
         """When a slot has joined, line them up by priority. A pass that is under way ends first."""
@@ -115,7 +115,8 @@ class Owner:
             self.exhausting[want] = None
 
     def _deactivate(self, want: Autocluster) -> None:
-        self.active -= want.schedd.active.pop(want.id, None) is not None
+        self.active -= want in want.schedd.active
+        want.schedd.active.discard(want)
 
     def _unlist(self, want: Autocluster) -> None:
         self.parked.pop(want, None)

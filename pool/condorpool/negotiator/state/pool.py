@@ -67,7 +67,7 @@ class Pool:
         """The autoclusters whose jobs still need a slot, and whose schedd is ready for one."""
         for schedd in self.schedds.values():
             if not schedd.is_busy:
-                yield from (want for want in schedd.active.values() if want.unmet > 0)
+                yield from (want for want in schedd.active if want.unmet > 0)
 
     def are_limits_known(self, now: float) -> bool:
         return now >= self.limits_wait_until or self._named <= self._reported
@@ -255,6 +255,8 @@ class Pool:
         """Count jobs and claims for the submitters that the policy now gives them to."""
         for want in self._all_wants():
             want.assign(self.policy)
+            if want in want.schedd.active:
+                want.schedd.active.add(want)
         for claim in list(self.accountant.claims.values()):
             if "Owner" in claim.job:
                 self.accountant.remove(claim, now)
