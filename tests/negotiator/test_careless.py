@@ -5,6 +5,8 @@ import pytest
 from condorpool.classad import Expr
 from condorpool.classad.allowance import SHARE
 from condorpool.classad.budget import DAEMON_STEPS, METER, STEP_SECONDS, Budget
+from condorpool.negotiator.accounting.accountant import Accountant
+from condorpool.negotiator.matching.cycle import negotiate
 from condorpool.negotiator.matching.screening import RECHECK_AFTER
 from condorpool.negotiator.slots.matcher import Matcher
 from condorpool.negotiator.state.owners import UNSCREENED
@@ -34,6 +36,29 @@ def test_costly_jobs_get_a_share_of_the_time_and_are_held(name, other):
     assert (METER.steps - before) * STEP_SECONDS <= 2 * SHARE
     assert world.run(40).held.keys() == {batch.id for batch in careless}
     assert all(f"{name} takes too long" in reason for reason in world.held.values())
+
+
+def test_owners_of_costly_jobs_divide_one_share():
+    world, before = World().worker(), METER.steps
+    for owner in ("ann", "bob", "cyd", "dee", "eve"):
+        for number in range(60):
+            world.submit(job(owner, N=number) | {"Requirements": Expr(TOO_COSTLY)})
+    assert world.run(5).held
+    assert (METER.steps - before) * STEP_SECONDS <= 5 * SHARE + 0.2
+
+
+def test_autoclusters_that_wait_for_a_limit_cost_a_round_as_much_as_one(monkeypatch):
+    world, looks = World(SAMPLES_LIMIT=2).worker(cpus=8), []
+    batches = [
+        world.submit(job("ann", N=n, ConcurrencyLimits="samples"), 1, priority=n)
+        for n in range(300)
+    ]
+    world.submit(job("ann"), 1, priority=-1)
+    assert world.run(2).cores() == {"ann": 3}
+    spent_limit = Accountant.spent_limit
+    monkeypatch.setattr(Accountant, "spent_limit", lambda *a: looks.append(1) or spent_limit(*a))
+    assert not [match for match in negotiate(world.pool, world.now) if match]
+    assert len(looks) == 1 and sum(bool(each.started) for each in batches) == 2
 
 
 def test_nobody_is_held_for_the_pools_own_expression():

@@ -5,9 +5,10 @@ from types import SimpleNamespace
 import pytest
 
 from condorpool.classad import Expr
-from condorpool.classad.allowance import SHARE
+from condorpool.classad.allowance import SHARE, Allowances
 from condorpool.classad.budget import DAEMON_STEPS, METER, STEP_SECONDS, Budget, Meter
 from condorpool.job import Status
+from condorpool.schedd.services.commands import Commands
 from condorpool.schedd.services.queries import Queries
 from condorpool.schedd.state.admission import Admission
 from condorpool.wire.connection import Routes
@@ -83,8 +84,8 @@ def test_costly_endings_pause_their_owners_starts(rig, name):
     assert [(each.id, each.idle) for each in report.wants] == [(want, left)]
 
 
-@pytest.mark.parametrize("kind", [QueryJobs, SummarizeJobs])
-async def test_a_costly_query_has_pauses(rig, monkeypatch, kind):
+@pytest.mark.parametrize("kind", [QueryJobs, SummarizeJobs, Act])
+async def test_a_costly_constraint_has_pauses(rig, monkeypatch, kind):
     async def nothing():
         pass
 
@@ -92,14 +93,25 @@ async def test_a_costly_query_has_pauses(rig, monkeypatch, kind):
         rig.now += seconds
 
     rig.submit({}, [{}] * 20)
-    clock = SimpleNamespace(monotonic=lambda: rig.now)
-    monkeypatch.setattr("condorpool.schedd.services.queries.time", clock)
-    monkeypatch.setattr("condorpool.schedd.services.queries.asyncio", SimpleNamespace(sleep=sleep))
-    schedd = SimpleNamespace(queue=rig.queue, committer=SimpleNamespace(flushed=nothing))
-    queries, steps = Queries(schedd, Routes()), METER.steps
-    serve = queries._jobs if kind is QueryJobs else queries._summarize
-    asker = SimpleNamespace(peer=Identity(Role.USER, "ann"))
-    assert not any([page async for page in serve(asker, kind(Selection(constraint=COSTLY)))])
+    monkeypatch.setattr("condorpool.schedd.pacing.asyncio", SimpleNamespace(sleep=sleep))
+    schedd = SimpleNamespace(
+        queue=rig.queue,
+        committer=SimpleNamespace(flushed=nothing, check=lambda: None),
+        allowances=Allowances(lambda: rig.now),
+        store=SimpleNamespace(dag_actions=list),
+        admissions=set(),
+    )
+    asker, selection = (
+        SimpleNamespace(peer=Identity(Role.USER, "ann")),
+        Selection(constraint=COSTLY),
+    )
+    steps = METER.steps
+    if kind is Act:
+        assert not (await Commands(schedd, Routes())._act(asker, Act("remove", selection))).counts
+    else:
+        queries = Queries(schedd, Routes())
+        serve = queries._jobs if kind is QueryJobs else queries._summarize
+        assert not any([page async for page in serve(asker, kind(selection))])
     assert rig.now > 0.5 * (METER.steps - steps) * STEP_SECONDS / SHARE > 0
 
 

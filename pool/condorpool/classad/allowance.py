@@ -1,6 +1,8 @@
-"""The share of a daemon's time that one owner's costly expressions may take."""
+"""The share of a daemon's time that costly expressions may take, divided among their owners."""
 
+from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import Final
 
 from condorpool.classad.ad import ClassAd
@@ -8,12 +10,13 @@ from condorpool.classad.budget import METER, STEP_SECONDS
 from condorpool.classad.expr import Expr
 
 SHARE: Final = 0.2
-LEAST_SHARE: Final = 0.01
-"""That of an owner whose evaluations keep running out of steps, and so decide nothing."""
 BURST: Final = 0.05
 """Seconds of pause that may be owed before any is taken."""
 STRIKES: Final = 20
-"""How many of an owner's evaluations may run out of steps before the jobs are held."""
+"""How many of an owner's evaluations may run out of steps before the jobs are held.
+
+Such evaluations decide nothing, so with each further one the owner's share of them shrinks."""
+MOST_STRIKES: Final = 20 * STRIKES
 FORGIVEN_AFTER: Final = 60.0
 TOO_COSTLY: Final = 1
 """The `HoldReasonSubCode` of such jobs."""
@@ -23,13 +26,19 @@ _MAX_SHOWN: Final = 200
 class Allowance:
     """One owner's costly evaluations: each is followed by a pause in proportion to its steps."""
 
-    def __init__(self) -> None:
+    def __init__(self, sharers: set["Allowance"]) -> None:
+        """`sharers` is one set for all that divide a share. It holds those that owe a pause."""
+        self._sharers = sharers
         self._paid_at = -FORGIVEN_AFTER
         self._strikes = 0
 
     def charge(self, steps: int, exhausted: int, now: float) -> None:
         self._strikes = exhausted + (0 if self.is_forgiven(now) else self._strikes)
-        share = LEAST_SHARE if exhausted and self.keeps_on else SHARE
+        self._sharers -= {each for each in self._sharers if each._paid_at < now}
+        self._sharers.add(self)
+        share = SHARE / len(self._sharers)
+        if exhausted and self.keeps_on:
+            share *= STRIKES / min(self._strikes, MOST_STRIKES)
         self._paid_at = max(self._paid_at, now) + steps * STEP_SECONDS / share
 
     def pause(self, now: float) -> float:
@@ -49,11 +58,14 @@ class Allowances:
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
-        self._by_owner: dict[str, Allowance] = {}
+        self._by_owner = defaultdict[str, Allowance](partial(Allowance, set()))
+
+    def __getitem__(self, owner: str) -> Allowance:
+        return self._by_owner[owner]
 
     def charge(self, owner: str, steps: int) -> float:
         """Returns the pause that is then due."""
-        self._by_owner.setdefault(owner, Allowance()).charge(steps, 0, self._clock())
+        self[owner].charge(steps, 0, self._clock())
         return self.pause(owner)
 
     def pause(self, owner: str) -> float:

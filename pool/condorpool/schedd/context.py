@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
+from condorpool.classad.allowance import Allowances
 from condorpool.daemon.process import Daemon
 from condorpool.schedd.effects import Effects
 from condorpool.schedd.state.clock import Clock
@@ -48,6 +49,8 @@ class Schedd:
         self.committer.measure = self._measure
         self.admissions: set[asyncio.Task[object]] = set()
         """Submissions that have arrived whole, and are not yet queued or refused."""
+        self.allowances = Allowances(time.monotonic)
+        """For the constraints of users' queries and commands."""
         self.spool.collect(self.spool.names())
         volume.take_ballast()
         self._measure()

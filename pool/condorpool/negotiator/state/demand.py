@@ -84,10 +84,11 @@ class Active:
 
     def add(self, want: Autocluster) -> None:
         """Put it in line, or move it to where its consumer and sort key now belong."""
-        consumer, (sort_key, serial, _) = self._places.get(want) or (None, (None, next(_serials), 0))
-        if (consumer, sort_key) != (want.consumer, want.sort_key):
+        old = self._places.get(want)
+        place = want.sort_key, old[1][1] if old else next(_serials), want
+        if old != (want.consumer, place):
             self.discard(want)
-            self._places[want] = want.consumer, (place := (want.sort_key, serial, want))
+            self._places[want] = want.consumer, place
             if want.consumer not in self.lines:
                 self.lines[want.consumer] = SortedList()
             self.lines[want.consumer].add(place)

@@ -27,8 +27,8 @@ Y = TypeVar("Y")
 class Owner:
     """One owner's autoclusters, over all schedds, and their allowance for costly expressions."""
 
-    def __init__(self) -> None:
-        self.allowance = Allowance()
+    def __init__(self, sharers: set[Allowance]) -> None:
+        self.allowance = Allowance(sharers)
         self.waiting: OrderedDict[str, OrderedDict[Autocluster, None]] = OrderedDict()
         """By shape, those that are to be screened."""
         self.parked: OrderedDict[Autocluster, tuple[int, float]] = OrderedDict()

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 
 from condorpool.classad import ClassAd
@@ -43,7 +44,7 @@ class Pool:
         self.inventory = Inventory(self._shown, self._is_on)
         self.accountant = Accountant(policy)
         self.schedds: dict[str, Schedd] = {}
-        self.owners: defaultdict[str, Owner] = defaultdict(Owner)
+        self.owners: defaultdict[str, Owner] = defaultdict(partial(Owner, set()))
         self.has_unscreened = False
         """Whether an owner's last turn at screening ended with more to do."""
         self.reservations: dict[str, Reservation] = {}

@@ -1,13 +1,14 @@
 """Carries out users' changes to jobs, a time slice's worth to each commit."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 
 from msgspec.structs import replace
 
 from condorpool.errors import Error
 from condorpool.job import JobId
 from condorpool.schedd.context import Schedd
+from condorpool.schedd.pacing import paced
 from condorpool.schedd.services.access import compile_constraint, may_change, own_job, visible
 from condorpool.schedd.state import actions
 from condorpool.schedd.state.constraints import narrowed
@@ -17,7 +18,7 @@ from condorpool.schedd.state.journal import DagAction
 from condorpool.schedd.state.memory import memory_for_edit
 from condorpool.schedd.state.placement import placement_edit
 from condorpool.schedd.state.queue import jobs_of
-from condorpool.util.timeslice import in_slices, run_sliced
+from condorpool.util.timeslice import run_sliced
 from condorpool.wire.codec import pack
 from condorpool.wire.connection import Connection, Routes
 from condorpool.wire.identity import Identity
@@ -119,14 +120,14 @@ class Commands:
             return "done"
 
         if request.attrs:
-            await run_sliced(None for _ in self._results(request.selection, connection.peer, check))
-        if growth > SMALL_EDIT:
+            async for _ in self._paced(request.selection, connection.peer, check):
+                pass
+        if growth:
             self._schedd.memory.reserve(growth, 0, 0, "Edit")
         try:
             return await self._apply(request.selection, connection.peer, edit)
         finally:
-            if growth > SMALL_EDIT:
-                self._schedd.memory.release(growth)
+            self._schedd.memory.release(growth)
 
     async def _finish_dag(self, connection: Connection, request: FinishDag) -> None:
         job = own_job(self._schedd.queue, connection.peer, request.job)
@@ -140,13 +141,18 @@ class Commands:
     ) -> Outcome:
         self._schedd.committer.check()
         outcome, named = Outcome(), set(selection.jobs)
-        async for results in in_slices(self._results(selection, user, change)):
+        async for results in self._paced(selection, user, change):
             for id, result in results:
                 outcome.counts[result] = outcome.counts.get(result, 0) + 1
                 if id in named:
                     outcome.jobs.append((id, result))
             await self._schedd.committer.flushed()
         return outcome
+
+    def _paced(
+        self, selection: Selection, user: Identity, change: Callable[[Job], Result]
+    ) -> AsyncIterator[list[tuple[JobId, Result]]]:
+        return paced(self._results(selection, user, change), self._schedd.allowances, user.name)
 
     def _results(
         self, selection: Selection, user: Identity, change: Callable[[Job], Result]

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from condorpool.classad.allowance import Allowance
+from condorpool.classad.allowance import Allowance, Allowances
 from condorpool.classad.budget import METER
 from condorpool.job import Status
 from condorpool.schedd.context import Schedd
@@ -48,7 +48,7 @@ class PeriodicPolicy:
         self._resting: set[Lane] = set()
         self._costly: set[int] = set()
         """The clusters that had a costly evaluation in their last pass."""
-        self._allowances: defaultdict[str, Allowance] = defaultdict(Allowance)
+        self._allowances = Allowances(time.monotonic)
 
     async def run(self) -> None:
         schedd, last, spent = self._schedd, time.monotonic(), 0.0

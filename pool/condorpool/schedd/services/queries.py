@@ -4,8 +4,6 @@ An answer ends only once all that it shows is on disk, so a job that was seen to
 is in the history even after a crash. A disk that refuses writes does not keep anyone from looking.
 """
 
-import asyncio
-import time
 import uuid
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator
@@ -16,16 +14,14 @@ import msgspec
 from msgspec.structs import replace
 
 from condorpool.classad import ClassAd
-from condorpool.classad.allowance import Allowances
-from condorpool.classad.budget import METER
 from condorpool.job.defaults import with_values
 from condorpool.schedd.context import Schedd
+from condorpool.schedd.pacing import paced
 from condorpool.schedd.services.access import compile_constraint, visible
 from condorpool.schedd.state.constraints import narrowed
 from condorpool.schedd.state.jobs import DEFERRED, Cluster, Job
 from condorpool.schedd.state.queue import jobs_of, totals_of
 from condorpool.schedd.storage.committer import CannotStore
-from condorpool.util.timeslice import in_slices
 from condorpool.wire.codec import pack, portions
 from condorpool.wire.connection import Connection, Routes
 from condorpool.wire.identity import Identity, Role
@@ -50,7 +46,6 @@ class Queries:
 
     def __init__(self, schedd: Schedd, routes: Routes) -> None:
         self._schedd = schedd
-        self._allowances = Allowances(time.monotonic)
         self._instance = uuid.uuid4().hex
         routes.on(QueryChanges, self._changes)
         routes.on(QueryJobs, self._jobs)
@@ -106,24 +101,8 @@ class Queries:
             for page in portions(map(msgspec.Raw, packed)):
                 yield page
 
-    async def _paced(self, work: Iterable[T | None], user: Identity) -> AsyncIterator[list[T]]:
-        """Like `in_slices`, with a pause after a slice that had costly evaluations."""
-        pause = 0.0
-
-        def metered() -> Iterator[T | None]:
-            nonlocal pause
-            steps, began = METER.steps, METER.clock()
-            for result in work:
-                if METER.steps != steps:
-                    pause = self._allowances.charge(user.name, METER.cost_since(steps, began))
-                yield result
-                steps, began = METER.steps, METER.clock()
-
-        async for results in in_slices(metered()):
-            yield results
-            if pause:
-                await asyncio.sleep(pause)
-                pause = 0.0
+    def _paced(self, work: Iterable[T | None], user: Identity) -> AsyncIterator[list[T]]:
+        return paced(work, self._schedd.allowances, user.name)
 
     async def _stored(self) -> None:
         with suppress(CannotStore):
