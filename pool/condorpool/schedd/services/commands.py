@@ -1,7 +1,8 @@
-"""Carries out users' changes to jobs, a time slice's worth to each commit."""
+"""Carries out users' changes to jobs, a few time slices' worth to each commit."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
+from itertools import count
 
 from msgspec.structs import replace
 
@@ -26,8 +27,9 @@ from condorpool.wire.messages.queue import Act, Edit, FinishDag, Outcome, Result
 
 SMALL_EDIT = 1 << 20
 """Bytes that an edit may add to the queue out of the room that is reserved for it."""
+SLICES_PER_COMMIT = 5
 UNWRITTEN = 32 << 20
-"""About the most that a time slice can add, which the disk does not show until its commit."""
+"""About the most that those slices can add, which the disk does not show until their commit."""
 
 
 class Commands:
@@ -140,13 +142,15 @@ class Commands:
         self, selection: Selection, user: Identity, change: Callable[[Job], Result]
     ) -> Outcome:
         self._schedd.committer.check()
-        outcome, named = Outcome(), set(selection.jobs)
+        outcome, named, slices = Outcome(), set(selection.jobs), count(1)
         async for results in self._paced(selection, user, change):
             for id, result in results:
                 outcome.counts[result] = outcome.counts.get(result, 0) + 1
                 if id in named:
                     outcome.jobs.append((id, result))
-            await self._schedd.committer.flushed()
+            if next(slices) % SLICES_PER_COMMIT == 0:
+                await self._schedd.committer.flushed()
+        await self._schedd.committer.flushed()
         return outcome
 
     def _paced(
