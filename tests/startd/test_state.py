@@ -51,6 +51,14 @@ def test_after_a_long_rest_a_job_waits_for_a_fresh_lease_and_no_longer_than_that
         assert signals(worker.wait(99)) == [SIGKILL]
 
 
+def test_disk_usage_is_the_most_that_a_job_had():
+    worker = Worker()
+    key = worker.run()
+    for disk in (900, 20):
+        worker.feed(events.Measured({key: Usage(disk=disk)}))
+    assert worker.end(key)[-1].ended.usage["DiskUsage"] == 900
+
+
 def test_a_grant_carries_the_machines_ad_whenever_that_has_changed():
     worker = Worker()
     assert [worker.claim(name).machine is None for name in "ab"] == [False, True]

@@ -25,6 +25,7 @@ from condorpool.wire.messages.queue import Backup
 if TYPE_CHECKING:
     from condorpool.client.accountant import Accountant
     from condorpool.client.collector import AdGroup
+    from condorpool.client.dags import DagGraph
     from condorpool.client.running_job import RunningJob
     from condorpool.client.stories import LostWorker, StderrTail, Story
     from condorpool.client.submission import Submission
@@ -142,6 +143,12 @@ class Pool(JobQueue):
         from condorpool.client.stories import lost_workers
 
         return lost_workers(self)
+
+    def dag_graph(self, cluster: int, *, only_failed: bool = False) -> DagGraph | None:
+        """The graph of a DAG in the queue or the history, once its runner has sent it."""
+        from condorpool.client.dags import graph_of
+
+        return graph_of(self, cluster, only_failed)
 
     def running_job(self, job: int | JobId | str) -> RunningJob:
         """Access to a job's sandbox while it runs. A cluster stands for its first job."""

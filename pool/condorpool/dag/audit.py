@@ -104,9 +104,15 @@ class Auditor:
             self._due = 0.0
 
     def own_job(self) -> list[Fact]:
-        """How the DAG's own job has changed. Raises `DagForgotten`."""
+        """How the DAG's own job has changed. Raises `DagForgotten`.
+
+        The scheduler gets the throttles in the job's ad, where `condor_qedit` may change them.
+        """
         state: Fact = DagChanged("removed")
-        status = self._own_status()
+        ad = self._own_ad()
+        status = ad.integer("JobStatus") if ad else None
+        if ad:
+            self._scheduler.limits = _throttled(self._scheduler.limits, ad)
         self._events.has_own_news = False
         if status is None and self._scheduler.is_news(state) and not self._events.was_removed:
             raise DagForgotten
@@ -118,18 +124,8 @@ class Auditor:
 
     def removal(self) -> list[Fact]:
         """Whether the DAG's own job, which was to be ended, had been removed first."""
-        return [DagChanged("removed")] if self._own_status() == Status.REMOVED else []
-
-    def limits(self) -> Limits:
-        """The throttles in the ad of the DAG's own job, where `condor_qedit` may change them."""
-        limits = self._scheduler.limits
-        known = reports.throttles(limits)
-        ads = self._pool.jobs(self._plan.cluster, constraint=self.is_own_job, attributes=[*known])
-        for ad in ads:
-            jobs, idle, *scripts = (max(0, ad.integer(name, known[name])) for name in known)
-            by_kind = dict(zip(limits.scripts, scripts, strict=True))
-            limits = replace(limits, jobs=jobs, idle=idle, scripts=by_kind)
-        return limits
+        ad = self._own_ad()
+        return [DagChanged("removed")] if ad and ad.integer("JobStatus") == Status.REMOVED else []
 
     def nodes(self, unsent: Container[int]) -> tuple[list[Fact], list[int]]:
         """Facts that no event has brought, and queued clusters that the DAG has no use for."""
@@ -156,11 +152,12 @@ class Auditor:
         self._schedule(start)
         return [Requeued(sorted(requeued))] if requeued else facts, sorted(strays)
 
-    def _own_status(self) -> int | None:
+    def _own_ad(self) -> ClassAd | None:
+        wanted = ["JobStatus", *reports.throttles(self._scheduler.limits)]
         for query in (self._pool.jobs, self._pool.history):
-            ads = query(self._plan.cluster, constraint=self.is_own_job, attributes="JobStatus")
+            ads = query(self._plan.cluster, constraint=self.is_own_job, attributes=wanted)
             for ad in list(ads):
-                return ad.integer("JobStatus")
+                return ad
         return None
 
     def _is_over(self, job: JobId) -> bool:
@@ -218,6 +215,13 @@ class Auditor:
         pause = (now - start) / AUDIT_SHARE
         self._due = max(now + pause, min([now + INTERVAL, *self._undelivered.values()]))
         self._due_without_events = now + max(pause, BRIEFLY)
+
+
+def _throttled(limits: Limits, ad: ClassAd) -> Limits:
+    known = reports.throttles(limits)
+    jobs, idle, *scripts = (max(0, ad.integer(name, known[name])) for name in known)
+    by_kind = dict(zip(limits.scripts, scripts, strict=True))
+    return replace(limits, jobs=jobs, idle=idle, scripts=by_kind)
 
 
 def _change(job: JobId, ad: ClassAd) -> JobChanged:

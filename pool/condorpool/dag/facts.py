@@ -77,6 +77,8 @@ class ScriptEnded(_Fact, frozen=True):
     when: When
     code: int
     time: float
+    error: str = ""
+    """Why it could not be started."""
 
 
 Fact = (

@@ -9,7 +9,7 @@ import time
 from functools import partial
 
 from condorpool.classad import Attrs
-from condorpool.client import submission
+from condorpool.client import dags, submission
 from condorpool.client.agent_state.state_dir import StateDir, dag_events_path
 from condorpool.client.images import require_runnable_images
 from condorpool.client.pool import Pool
@@ -31,6 +31,7 @@ from condorpool.dag.graph import DagError
 from condorpool.dag.journal import Journal
 from condorpool.dag.nodes import NodeJobs
 from condorpool.dag.plan import Paths
+from condorpool.dag.publisher import Publisher
 from condorpool.dag.replay import replay
 from condorpool.dag.reporter import Reporter
 from condorpool.dag.scheduler import DagStatus, NodeRun, Phase
@@ -72,6 +73,8 @@ class Runner:
         self._auditor = Auditor(
             pool, plan, self._scheduler, self._events, state_dir.mailbox(), bool(journal.facts)
         )
+        update = partial(dags.update, pool, plan.cluster, plan.paths.journal)
+        self._publisher = Publisher(plan, self._scheduler, update, self._warn)
         self._node_jobs = NodeJobs(plan)
         self._poller = Poller()
 
@@ -132,6 +135,7 @@ class Runner:
         self._start_scripts()
         has_submitted = self._submit_if_due()
         self._report()
+        self._publisher.publish_if_due()
         if not has_submitted and self._scheduler.exit_code is None:
             self._poller.pause()
 
@@ -156,7 +160,6 @@ class Runner:
 
     def _audit(self) -> None:
         self._check_own_job()
-        self._scheduler.limits = self._auditor.limits()
         unsent = {run.attempt.cluster for run in self._unsent if _is_unsent(run)}
         facts, strays = self._auditor.nodes(unsent)
         self._unremoved += strays
@@ -354,8 +357,9 @@ class Runner:
         self._reporter.say(*reports.outcome_lines(scheduler))
         self._reporter.progress()
         is_removed = scheduler.status is DagStatus.REMOVED
-        if exit_code or scheduler.status is DagStatus.NODE_FAILED:
+        if needs_rescue := bool(exit_code or scheduler.status is DagStatus.NODE_FAILED):
             self._reporter.rescue()
+        self._publisher.publish_end(exit_code, self._plan.rescue_file if needs_rescue else "")
         if is_removed:
             self._pool.remove(cluster, constraint=own, reason="it was removed before a restore")
             self._reporter.exit(exit_code)

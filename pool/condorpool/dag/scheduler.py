@@ -9,14 +9,17 @@ import heapq
 from collections import Counter, defaultdict, deque
 from enum import Enum, IntEnum
 from itertools import count
+from typing import Literal
 
 from msgspec import Struct
 
 from condorpool.dag import facts
 from condorpool.dag.graph import Countdown, Dag, Node, When
+from condorpool.wire.messages.dags import NodeFailure
 
 SUBMIT_FAILED, JOB_REMOVED, PRE_FAILED = -1001, -1002, -1004
 """What `$RETURN` is when no job exited."""
+KEPT_CLUSTERS, MAX_MESSAGE = 10, 1000
 
 
 class Limits(Struct, frozen=True):
@@ -53,6 +56,11 @@ class DagStatus(IntEnum):
 
 
 _ACTIVE = (Phase.READY, Phase.PRE, Phase.QUEUED, Phase.POST)
+_STOPPED = {
+    Phase.PRE: NodeFailure("PRE", "stopped"),
+    Phase.QUEUED: NodeFailure("job", "stopped"),
+    Phase.POST: NodeFailure("POST", "stopped"),
+}
 
 
 class Attempt:
@@ -73,6 +81,7 @@ class Attempt:
         """That of the first job to fail."""
         self.failure = ""
         """What became of that job, in DAGMan's words."""
+        self.failures: tuple[NodeFailure, ...] = ()
 
 
 class NodeRun:
@@ -86,6 +95,10 @@ class NodeRun:
         """Whether the work of this phase was handed out."""
         self.details = ""
         """Why it has failed, or can never run."""
+        self.failures: tuple[NodeFailure, ...] = ()
+        """Those of its last try that failed, until it succeeds."""
+        self.clusters: tuple[int, ...] = ()
+        """Those of its latest tries."""
 
 
 class Scheduler:
@@ -106,6 +119,9 @@ class Scheduler:
         """Its throttles may be replaced at any time: no fact depends on them."""
         self.news: list[str] = []
         """What a person would want to read of the latest facts. The caller empties it."""
+        self.changed: set[str] = set()
+        """The nodes whose phase or jobs have changed. The caller empties it."""
+        self.aborted_by = ""
 
         self._dag = dag
         self._countdown = Countdown(dag)
@@ -240,6 +256,7 @@ class Scheduler:
         if run.phase is Phase.QUEUED:
             self._forget_jobs(run.attempt)
         run.phase, run.is_taken = phase, False
+        self.changed.add(run.node.name)
 
     def _forget_jobs(self, attempt: Attempt) -> None:
         del self._by_cluster[attempt.cluster]
@@ -297,6 +314,7 @@ class Scheduler:
         self._enter(run, Phase.QUEUED)
         self._count_as_placed(run)
         run.attempt.cluster, run.attempt.jobs = fact.cluster, fact.jobs
+        run.clusters = (*run.clusters, fact.cluster)[-KEPT_CLUSTERS:]
         self._by_cluster[fact.cluster] = run
         self.submitted[fact.cluster] = fact.node
         self.jobs["idle"] += fact.jobs
@@ -309,6 +327,7 @@ class Scheduler:
         lost = run.attempt
         self.news.append(f"Node {run.node.name}: the schedd does not have cluster {lost.cluster}.")
         del self.submitted[lost.cluster]
+        run.clusters = run.clusters[:-1]
         self.jobs_submitted -= lost.jobs - lost.ended
         self._removals.append(lost.cluster)  # in case it is only some of its jobs that are lost
         self._make_ready(run)
@@ -318,6 +337,7 @@ class Scheduler:
     def _give_up(self, run: NodeRun, reason: str) -> None:
         self.news.append(f"Node {run.node.name} cannot be submitted: {reason}")
         run.attempt.code, run.attempt.failure = SUBMIT_FAILED, "Job submit failed"
+        run.attempt.failures += (NodeFailure("submit", "error", message=reason[:MAX_MESSAGE]),)
         self._after_jobs(run)
 
     def _change_job(self, run: NodeRun, fact: facts.JobChanged) -> None:
@@ -327,6 +347,7 @@ class Scheduler:
         if before in (fact.state, "exited", "removed"):
             return
         attempt.states[fact.proc] = fact.state
+        self.changed.add(run.node.name)
         self.jobs[before] -= 1
         self.jobs[fact.state] += 1
         if fact.state == "held":
@@ -346,6 +367,7 @@ class Scheduler:
         if code and not attempt.code:
             attempt.code = code
             attempt.failure = f"Job proc ({job.cluster}.{job.proc}.0) {_failed_with(code)}"
+            attempt.failures += (_job_failure(job),)
             if attempt.ended < attempt.jobs:
                 self._removals.append(attempt.cluster)
         if attempt.ended == attempt.jobs:
@@ -362,6 +384,8 @@ class Scheduler:
         if fact.code == script.defer_status:
             self._await_script(run, fact.when, fact.time + script.defer_seconds)
             return
+        if fact.code:
+            run.attempt.failures += (_script_failure(fact),)
         if fact.when == "POST":
             self._conclude(run, fact.code, "its POST script")
             return
@@ -382,6 +406,7 @@ class Scheduler:
         """The part of a node that ran last decides its fate."""
         node, retry = run.node, run.attempt.retry + 1
         is_hopeless = code in (node.unless_exit, node.abort_on, SUBMIT_FAILED)
+        run.failures = run.attempt.failures
         if not code:
             self._succeed(run)
         elif retry <= node.retries and not is_hopeless:
@@ -397,10 +422,12 @@ class Scheduler:
             self._fail(run)
         if code == node.abort_on:
             self._abort_code = code % 256 if node.abort_return is None else node.abort_return
+            self.aborted_by = node.name
             self._stop(DagStatus.ABORTED, f"Node {node.name} gave {code}, which aborts the DAG.")
 
     def _succeed(self, run: NodeRun) -> None:
         self.news.append(f"Node {run.node.name} succeeded.")
+        run.failures = ()
         self._enter(run, Phase.DONE)
         self._freed += self._countdown.meet(run.node.name)
 
@@ -430,7 +457,22 @@ class Scheduler:
             if run.phase in (Phase.UNREADY, Phase.READY):
                 self._enter(run, Phase.FUTILE)
             elif run.phase in _ACTIVE:
+                run.failures = (_STOPPED[run.phase],) if _counts(run) else ()
                 self._enter(run, Phase.FAILED)
+
+
+def _job_failure(job: facts.JobChanged) -> NodeFailure:
+    id = job.cluster, job.proc
+    if job.state == "removed":
+        return NodeFailure("job", "removed", job=id)
+    return NodeFailure("job", "signal" if job.code < 0 else "exit", abs(job.code), id)
+
+
+def _script_failure(script: facts.ScriptEnded) -> NodeFailure:
+    stage: Literal["PRE", "POST"] = "PRE" if script.when == "PRE" else "POST"
+    if script.error:
+        return NodeFailure(stage, "error", message=script.error[:MAX_MESSAGE])
+    return NodeFailure(stage, "signal" if script.code < 0 else "exit", abs(script.code))
 
 
 def _details(attempt: Attempt, code: int, part: str) -> str:

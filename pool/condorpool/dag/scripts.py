@@ -81,7 +81,7 @@ class Scripts:
             self._running[self._spawn(script, argv, directory)] = name, when
         except OSError as error:
             self._say(f"Node {name}: its {when} script cannot start: {error}")
-            self._ended.append(ScriptEnded(name, when, CANNOT_START, time.time()))
+            self._ended.append(ScriptEnded(name, when, CANNOT_START, time.time(), str(error)))
 
     def ended(self) -> list[ScriptEnded]:
         """Those that have ended since the last call."""

@@ -76,6 +76,7 @@ async def _serve(daemon: Daemon, port: int, lock: VolumeLock) -> None:
         schedd.committer.run(),
         uplink.run(),
         services.commands.pass_on(),
+        services.dag_graphs.expire(),
         negotiation.connect(),
         negotiation.report(),
         negotiation.tick(),

@@ -53,6 +53,11 @@ class Batch(NamedTuple):
         return self.total - deferred - sum(counts[status] for status in _UNFINISHED)
 
     @property
+    def failed(self) -> int:
+        """How many nodes of a DAG have failed."""
+        return self.head.integer("DAG_NodesFailed") if self.is_dag else 0
+
+    @property
     def job_ids(self) -> str:
         listed = [cluster for cluster in self.clusters if not is_dag(cluster)] or self.clusters
         first, last = listed[0], listed[-1]
@@ -85,6 +90,13 @@ def nodes_of(dags: Iterable[int], clusters: Iterable[ClusterSummary]) -> list[in
             family.add(cluster.id)
             nodes.append(cluster.id)
     return nodes
+
+
+def dag_ending(dag: ClassAd) -> str:
+    """How a DAG has ended; empty if it runs or has succeeded."""
+    if dag.integer("JobStatus") == Status.REMOVED:
+        return "the DAG was removed"
+    return "the DAG has failed" if dag.integer("ExitCode") else ""
 
 
 def count_jobs(clusters: Iterable[ClusterSummary]) -> Counter[int]:

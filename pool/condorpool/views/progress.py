@@ -27,11 +27,17 @@ class Tally(NamedTuple):
     running: int = 0
     idle: int = 0
     held: int = 0
+    failed: int = 0
+    """Of a DAG's nodes. They are not among those that are done."""
+    ending: str = ""
+    """How a DAG has ended, unless it has succeeded."""
 
     @property
     def rest(self) -> str:
         counts = {"running": self.running, "idle": self.idle, "held": self.held}
-        return ", ".join(f"{count} {state}" for state, count in counts.items() if count)
+        counts["failed"] = self.failed
+        parts = [f"{count} {state}" for state, count in counts.items() if count]
+        return ", ".join([*parts, self.ending] if self.ending else parts)
 
     def __str__(self) -> str:
         return f"{self.name}: {self.done} of {self.total} done, {self.rest}".removesuffix(", ")

@@ -17,7 +17,7 @@ from condorpool.client.pool import Pool
 from condorpool.client.selection import Selection
 from condorpool.job import Status
 from condorpool.userlog.reader import LogReader
-from condorpool.views.batches import Batch, batches_of, is_dag
+from condorpool.views.batches import Batch, batches_of, dag_ending, is_dag
 from condorpool.views.progress import Tally
 
 
@@ -60,7 +60,8 @@ class QueueWatch:
         """Their last word. A DAG's is in the history, and it speaks for its nodes."""
         for cluster in clusters:
             if is_dag(cluster) and cluster.counts:
-                for ad in self._pool.history(cluster.id, attributes=cluster.ad, limit=1):
+                wanted = [*cluster.ad, "JobStatus", "ExitCode"]
+                for ad in self._pool.history(cluster.id, attributes=wanted, limit=1):
                     cluster = replace(cluster, ad=ad.own())
             if is_dag(cluster) or "DAGManJobId" not in cluster.ad:
                 yield replace(cluster, counts={}, deferred=0)
@@ -94,7 +95,10 @@ def _tally(name: str, batch: Batch) -> Tally:
     if batch.is_dag and batch.clusters[0].counts and not (running or idle or held):
         idle = 1  # between two nodes, the DAG itself is what has not ended
     deferred = sum(cluster.deferred for cluster in batch.clusters)
-    return Tally(name, batch.total, batch.done, running, idle + deferred, held)
+    ending = dag_ending(batch.head) if batch.is_dag else ""
+    return Tally(
+        name, batch.total, batch.done, running, idle + deferred, held, batch.failed, ending
+    )
 
 
 def _active(counts: Counter[int]) -> tuple[int, int, int]:

@@ -23,6 +23,7 @@ from condorpool.submit import Cluster, Context, Expansion
 from condorpool.submit.description import UNREAD
 from condorpool.util import locks
 from condorpool.util.environment import users_environment
+from condorpool.util.text import printable
 
 COMMAND = Command(
     "condor_submit_dag [OPTION...] FILE...",
@@ -217,6 +218,10 @@ def wait(pool: Pool, cluster: int, paths: Paths) -> int:
         if ad.integer("JobStatus") == Status.COMPLETED and not ad.integer("ExitCode"):
             print("The DAG has succeeded.")
             return 0
+        from condorpool.views.outcomes import failed_node_lines
+
+        for line in failed_node_lines(pool, cluster):
+            print(printable(line), file=sys.stderr)
         print(f"The DAG has failed; see {os.path.relpath(paths.out)}", file=sys.stderr)
         return ad.integer("ExitCode") or 1
     raise DagError(f"job {cluster} has left no record; see {paths.out}")

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from condorpool.cli.options import Arguments, Command, Option, UsageError
 from condorpool.client.agent_state.state_dir import revive_agents
@@ -150,4 +150,5 @@ def _fitted(tallies: list[Tally]) -> list[Tally]:
 
 
 def _sum(name: str, tallies: list[Tally]) -> Tally:
-    return Tally(name, *(sum(getattr(t, field) for t in tallies) for field in Tally._fields[1:]))
+    sums: list[Any] = [sum(getattr(t, field) for t in tallies) for field in Tally._fields[1:-1]]
+    return Tally(name, *sums)

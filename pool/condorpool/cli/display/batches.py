@@ -36,4 +36,9 @@ def batch_table(batches: list[Batch], whole: bool, cut: int | None) -> Iterator[
         ]
 
     by_owner = sorted(batches, key=lambda batch: batch.head.text("Owner"))
-    return table(headings, map(row, by_owner), cut)
+    yield from table(headings, map(row, by_owner), cut)
+    if failing := [batch for batch in by_owner if batch.failed]:
+        yield "\n"
+    for batch in failing:
+        id = batch.clusters[0].id
+        yield f"DAG {id} has {batch.failed} failed node(s); condor_why {id} says which.\n"

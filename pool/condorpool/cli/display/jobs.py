@@ -28,6 +28,15 @@ def command_line(job: ClassAd) -> str:
     return job.text("JobDescription") or f"{os.path.basename(job.text('Cmd'))} {arguments}".strip()
 
 
+def _command(job: ClassAd) -> str:
+    """The failure of a DAG comes first, since this column is the one that is cut."""
+    if "DAG_NodesFailed" not in job:
+        return command_line(job)
+    failed = job.integer("DAG_NodesFailed")
+    marks = ["FAILED"] * bool(job.integer("ExitCode")) + [f"{failed} node(s) failed"] * bool(failed)
+    return f"[{': '.join(marks)}] {command_line(job)}" if marks else command_line(job)
+
+
 def _size(job: ClassAd) -> str:
     return f"{job.number('MemoryUsage') or job.number('ImageSize') / 1024:.1f}"
 
@@ -56,7 +65,9 @@ _ID = Column(" ID", -8, Cell(_aligned_id, "ClusterId ProcId"))
 OWNER = Column("OWNER", -14, text("Owner"))
 _SUBMITTED = Column("SUBMITTED", 11, date("QDate"))
 _STATUS = Column("ST", -2, Cell(lambda j: _LETTERS.get(j.integer("JobStatus"), "?"), "JobStatus"))
-_COMMAND = Column("CMD", 0, Cell(command_line, "Cmd Args Arguments JobDescription"))
+_COMMAND = Column(
+    "CMD", 0, Cell(_command, "Cmd Args Arguments JobDescription DAG_NodesFailed ExitCode")
+)
 _CODES = Column("CODE/SUB", -8, Cell(_hold_codes, "HoldReasonCode HoldReasonSubCode"))
 
 RUN_TIME = Column(

@@ -3,6 +3,7 @@
 from condorpool.schedd.context import Schedd
 from condorpool.schedd.services.chirp import Chirps
 from condorpool.schedd.services.commands import Commands
+from condorpool.schedd.services.dag_graphs import DagGraphs
 from condorpool.schedd.services.delivery import Delivery
 from condorpool.schedd.services.explanations import Explanations
 from condorpool.schedd.services.inputs import Inputs
@@ -20,6 +21,7 @@ class Services:
     def __init__(self, schedd: Schedd, routes: Routes) -> None:
         self.transfers = Transfers(schedd, routes)
         self.commands = Commands(schedd, routes)
+        self.dag_graphs = DagGraphs(schedd, routes)
         Queries(schedd, routes)
         Submissions(schedd, routes, self.transfers)
         Inputs(schedd, routes, self.transfers)

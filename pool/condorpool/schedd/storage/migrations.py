@@ -97,6 +97,7 @@ def _to_format_3(db: sqlite3.Connection) -> None:
         "WHERE blob = {0}.blob AND kind = {0}.kind AND manifest != {0}.manifest)",
     )
     _count(db, "clusters", "'input'", "{0}.size * {0}.open", updates=True)
+    _add_dag_graphs(db)
     _move_parcels(db)
     _move_streamed_pieces(db)
     _reopen_undelivered_jobs(db)
@@ -137,6 +138,31 @@ def _count(
     steps = {"INSERT": add, "DELETE": take} | ({"UPDATE": take + add} if updates else {})
     for change, body in steps.items():
         db.execute(f"CREATE TRIGGER {table}_{change} AFTER {change} ON {table} BEGIN {body} END")
+
+
+def _add_dag_graphs(db: sqlite3.Connection) -> None:
+    _run(
+        db,
+        """
+        -- The size is that of the header and of all its parts.
+        CREATE TABLE dag_graphs (
+            dag INTEGER PRIMARY KEY, owner TEXT NOT NULL, size INTEGER NOT NULL,
+            header BLOB NOT NULL);
+        CREATE TABLE dag_parts (
+            dag INTEGER, number INTEGER, has_failed INTEGER NOT NULL, body BLOB NOT NULL,
+            PRIMARY KEY (dag, number));
+        CREATE INDEX failed_dag_parts ON dag_parts (dag, number) WHERE has_failed;
+        """,
+    )
+    _count(db, "dag_graphs", "'input'", "{0}.size", updates=True)
+    grow = "UPDATE dag_graphs SET size = size + length(new.body) {} WHERE dag = new.dag"
+    for name, change, body in (
+        ("part_added", "INSERT ON dag_parts", grow.format("")),
+        ("part_replaced", "UPDATE ON dag_parts", grow.format("- length(old.body)")),
+        ("graph_dropped", "DELETE ON dag_graphs", "DELETE FROM dag_parts WHERE dag = old.dag"),
+        ("forgotten", "DELETE ON clusters", "DELETE FROM dag_graphs WHERE dag = old.id"),
+    ):
+        db.execute(f"CREATE TRIGGER dag_{name} AFTER {change} BEGIN {body}; END")
 
 
 def _move_parcels(db: sqlite3.Connection) -> None:

@@ -13,6 +13,7 @@ from condorpool.classad import ClassAd
 from condorpool.job.defaults import DEFAULTS
 from condorpool.schedd.state.jobs import INPUT_SET, Cluster, ClusterState, Job, JobState, Mailbox
 from condorpool.schedd.state.journal import DagAction
+from condorpool.schedd.storage.dag_graphs import DagGraphs
 from condorpool.schedd.storage.stories import StoryStore
 from condorpool.wire.codec import unpack
 from condorpool.wire.messages.attrs import Attrs
@@ -42,6 +43,7 @@ class Store:
         self.next_cluster: int = meta["next_cluster"]
         self.stories = StoryStore(self._db)
         self._cluster_ad = lru_cache(256)(self._read_cluster_ad)
+        self.dag_graphs = DagGraphs(self._db)
 
     def close(self) -> None:
         self._db.close()
@@ -92,6 +94,13 @@ class Store:
     def owner_of(self, cluster: int) -> str | None:
         row = self._db.execute("SELECT owner FROM clusters WHERE id = ?", (cluster,)).fetchone()
         return row[0] if row else None
+
+    def owner_of_dag(self, cluster: int, journal: str | None = None) -> str | None:
+        """None unless the queue or the history has this DAG, with this journal if one is given."""
+        if cluster not in _INTEGERS or (owner := self.owner_of(cluster)) is None:
+            return None
+        found = self._cluster_ad(cluster).text("DAGManJournal")
+        return owner if found and journal in (None, found) else None
 
     def manifest(self, name: str) -> list[File]:
         row = self._db.execute("SELECT files FROM manifests WHERE name = ?", (name,)).fetchone()

@@ -45,6 +45,7 @@ class Run:
     """Whether the present link has been told of its start."""
     usage: Usage = field(default_factory=Usage)
     usage_due: float = 0.0
+    peak_disk: int = 0
     load: float = 0.0
     """The cores that it has used over about the last minute."""
     sampled: tuple[float, float] | None = None
@@ -73,7 +74,7 @@ class Run:
         self.killed, self.may_checkpoint = True, False
 
     def measured(self, usage: Usage, now: float) -> None:
-        self.usage = usage
+        self.usage, self.peak_disk = usage, max(self.peak_disk, usage.disk)
         if self.started is not None:
             then, before = self.sampled or (self.started, 0.0)
             if (elapsed := now - then) >= 1:
@@ -152,7 +153,7 @@ class Run:
             "ImageSize": usage.peak_memory,
             "ResidentSetSize": usage.peak_memory,
             "MemoryUsage": mebibytes(usage.peak_memory),
-            "DiskUsage": max(usage.disk, 1),
+            "DiskUsage": max(self.peak_disk, usage.disk, 1),
             "BytesSent": usage.received,
         }
         if digest := usage.digest or self.claim.ad.get(IMAGE_DIGEST):
