@@ -1,10 +1,13 @@
 """A job whose inputs were not uploaded runs in its submit directory, or not at all."""
 
+import json
+import shutil
+
 import pytest
 
 from condorpool.job import HoldCode
 from condorpool.wire.messages.queue import NewCluster, ReserveClusters, Submit
-from tests.harness import Pool
+from tests.harness import Pool, workers
 from tests.startd.support import SANDBOXED, outcome, read, run, start
 
 pytestmark = pytest.mark.live
@@ -20,6 +23,7 @@ def test_another_domain_is_not_matched(pool):
     ("attrs", "cause"),
     [
         ({"FileSystemDomain": "elsewhere"}, 'FileSystemDomain "elsewhere"'),
+        ({"ShouldTransferFiles": "NO", "RequiredVolumes": "/data"}, "shared volume /data"),
         ({"FileSystemDomain": ""}, "job.sh was not uploaded"),
         ({"ShouldTransferFiles": "YES"}, "job.sh was not uploaded"),
     ],
@@ -76,3 +80,40 @@ def test_queued_jobs_run_after_the_host_is_renamed(tmp_path, monkeypatch):
         assert read(pool, "job.out") == f"{pool.work}\n"
     finally:
         pool.close()
+
+
+@pytest.mark.parametrize("transfer", ["YES", "NO"])
+def test_remote_initialdir_moves_only_the_working_directory(pool, transfer):
+    """As on HTCondor 25.14."""
+    pool.write("in", "of the job\n")
+    there = pool.write("there/in", "of that directory\n").parent
+    commands = f"remote_initialdir = {there}\ninput = in\nshould_transfer_files = {transfer}"
+    said = run(pool, "pwd; echo $_CONDOR_JOB_IWD; cat - in; touch made", commands)
+    assert said.splitlines() == [str(there), str(there), "of the job", "of that directory"]
+    assert sorted(path.name for path in there.iterdir()) == ["in", "made"]
+    ad = outcome(pool, start(pool, "", f"remote_initialdir = {there}/gone"))
+    assert ad["HoldReasonCode"] == HoldCode.IWD_ERROR
+
+
+def test_submitters_that_are_not_the_pools_own_machine(make_pool, tmp_path):
+    (data := tmp_path / "data").mkdir()
+    groups = {
+        name: workers(config={"SHARED_VOLUMES": volumes})
+        for name, volumes in (("a", f"{data}:ro"), ("b", str(data)))
+    }
+    pool = make_pool(config={"FILESYSTEM_DOMAIN": "lab"}, workers=groups).start()
+    profile = shutil.copytree(pool.layout.profile, tmp_path / "profile")
+    (profile / "profile.json").write_text(json.dumps({"state": str(pool.layout.dir / "courier")}))
+
+    def where(commands="", **variables):
+        env = pool.env | {"CONDORPOOL_POOL": str(profile)} | variables
+        text = f"shell = echo $PWD $$(WorkerGroup)\noutput = out\nlog = log\n{commands}\nqueue"
+        pool.run("condor_submit", input=text, env=env, cwd=data)
+        pool.run("condor_wait", "log", env=env, cwd=data)
+        return (data / "out").read_text().split()
+
+    assert where()[0] != str(data)
+    assert where("should_transfer_files = NO")[0] == str(data)
+    assert where(_CONDOR_FILESYSTEM_DOMAIN="lab")[0] == str(data)
+    prefers_a = 'rank = WorkerGroup == "a"'
+    assert where(prefers_a, _CONDOR_SHARED_VOLUMES=str(data)) == [str(data), "b"]

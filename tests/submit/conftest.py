@@ -25,8 +25,8 @@ class Directory:
         if isinstance(description, str):
             description = Description.parse("executable = run.sh\n" + description, "job.sub")
         config = Config([Layer("test", knobs=knobs or {})])
-        context = Context("nobody", str(self.path), environ or {}, "here", 1.8e9, config, **flags)
-        return description.expand(context, count(1).__next__)
+        context = Context("nobody", str(self.path), environ or {}, "here", 1.8e9, config)
+        return description.expand(context._replace(**flags), count(1).__next__)
 
     def jobs(self, description, **options):
         clusters = self.expand(description, **options).clusters

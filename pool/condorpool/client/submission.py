@@ -20,8 +20,10 @@ from condorpool.config import Config, Layer
 from condorpool.config.environment import environment_layer
 from condorpool.errors import Error
 from condorpool.job import SPOOL_OUTPUT, JobId, Status
+from condorpool.job.volumes import KNOB, parse_volumes
 from condorpool.submit import Cluster, Context, Description, Expansion
 from condorpool.util.environment import users_environment
+from condorpool.util.knob_variables import knob_variables
 from condorpool.wire.errors import Unreachable
 from condorpool.wire.messages.queue import FinishDag
 
@@ -170,13 +172,16 @@ def context_of(
     """For a submit to this pool, from this process and now. `environ` replaces the process's."""
     environ = users_environment() if environ is None else environ
     layers = [*pool.settings(cached=True).layers(), environment_layer(environ)]
+    own = knob_variables(environ)  # the pool's config cannot know what this machine mounts
     return Context(
         owner=pool.user,
         cwd=os.getcwd(),
         environ=environ,
-        filesystem_domain=pool.profile.options.filesystem_domain,
+        filesystem_domain=pool.profile.options.filesystem_domain
+        or own.get("FILESYSTEM_DOMAIN", ""),
         now=time.time(),
         config=Config([*layers, *overrides], "SUBMIT"),
+        shared_volumes=parse_volumes(own[KNOB]) if KNOB in own else None,
     )
 
 
@@ -185,7 +190,9 @@ def context_without_pool() -> Context:
     from getpass import getuser
 
     config = Config([environment_layer()], "SUBMIT")
-    return Context(getuser(), os.getcwd(), users_environment(), "", time.time(), config)
+    return Context(
+        getuser(), os.getcwd(), users_environment(), "", time.time(), config, has_pool=False
+    )
 
 
 def expand(pool: JobQueue, description: Description, context: Context) -> Expansion:

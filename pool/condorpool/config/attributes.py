@@ -18,7 +18,7 @@ _SLOT: Final = """
     UidDomain WithinResourceLimits WorkerGroup WorkerInstance WorkerProblem
     AcceptsImageAndOwner HasContainer HasDocker HasDockerURL HasSandboxImage HasSIF HasSingularity
     DockerOfflineReason DockerVersion SingularityOfflineReason SingularityVersion
-    WorkerImage WorkerMemoryPerCpu WorkerOwner
+    WorkerImage WorkerMemoryPerCpu WorkerOwner HasRemoteIwd SharedVolumes
     ClientMachine CondorPlatform CpuCacheSize CpuFamily CpuModelNumber DetectedDisk DSlotId
     GlobalJobId HasIOProxy HasReconnect MyCurrentTime ParentSlotId StartdIpAddr TotalSlots
 """

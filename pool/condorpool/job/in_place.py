@@ -11,7 +11,12 @@ IN_PLACE_ATTRIBUTES = ("JobUniverse", "ShouldTransferFiles", "FileSystemDomain")
 """All that `runs_in_place` reads."""
 
 SAME_DOMAIN = "(TARGET.FileSystemDomain == MY.FileSystemDomain)"
-"""What the `Requirements` of a job that runs in place say."""
+"""What the `Requirements` of a job that runs in place say, unless it names shared volumes."""
+
+REMOTE_IWD = "RemoteIwd"
+"""The directory in which the program starts. The job's files stay where they would be."""
+TAKES_REMOTE_IWD = "HasRemoteIwd"
+"""A worker without this is too old, and would start the program elsewhere."""
 
 
 def runs_in_place(job: ClassAd) -> bool:

@@ -17,7 +17,9 @@ from condorpool.config import Config
 from condorpool.config.knobs import split_slot_prefix
 from condorpool.config.knobs.startd import ADVERTISED, ATTRIBUTE_LISTS
 from condorpool.errors import Error
+from condorpool.job import volumes
 from condorpool.job.images import ACCEPTS, MEMORY_PER_CPU, on_demand_worker_ad, ordinary_worker_ad
+from condorpool.job.in_place import TAKES_REMOTE_IWD
 from condorpool.job.resources import STANDARD, Share, device_attribute, provisioned
 from condorpool.macros.conditions import HTCONDOR_VERSION
 from condorpool.version import VERSION
@@ -118,6 +120,7 @@ def policy_ad(config: Config, host: Host) -> Attrs:
         "MyCurrentTime": Expr("time()"),
         "HasIOProxy": True,
         "HasReconnect": True,
+        TAKES_REMOTE_IWD: True,
         "HasFileTransfer": True,
         "HasFileTransferPluginMethods": "http,https",
         "HasSelfCheckpointTransfers": True,
@@ -204,6 +207,8 @@ def hardware_ad(config: Config, host: Host) -> Attrs:
         "DetectedDisk": host.disk,
         **{f"Total{name}": amount for name, amount in whole.amounts.items()},
     }
+    if mounted := volumes.parse_volumes(config.text(volumes.KNOB)):
+        ad[volumes.MOUNTED] = volumes.format_volumes(mounted)
     if owner := config.text("WORKER_OWNER"):
         ad |= on_demand_worker_ad(owner, config.text("WORKER_IMAGE"))
         if memory := config.integer("MEMORY"):

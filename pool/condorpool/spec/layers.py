@@ -1,8 +1,10 @@
 """A pool's spec as configuration. Each layer's source is the field that it came from."""
 
 from condorpool.config import Config, Layer
+from condorpool.job.volumes import KNOB, format_volumes
 from condorpool.spec.model import Configured, PoolSpec, WorkerGroup
 from condorpool.spec.shape import shape_of
+from condorpool.spec.volumes import mounted_volumes
 from condorpool.wire.settings import OnDemandRules
 
 
@@ -25,6 +27,8 @@ def group_layers(spec: PoolSpec) -> dict[str, list[Layer]]:
         size = {"NUM_CPUS": shape.cpus, "MEMORY": shape.memory, "DISK": shape.disk}
         knobs = {knob: str(value) for knob, value in size.items() if value and knob not in chosen}
         knobs["DRAIN_TIMEOUT"] = str(group.drain_timeout)
+        if spec.shared_volumes:
+            knobs[KNOB] = format_volumes(mounted_volumes(spec, group))
         if _shares_shm(group):
             knobs["JOB_TMP_DIRS"] = "/tmp"
         layers[name] = [Layer(field, knobs=knobs), *_written(group, field)]

@@ -8,11 +8,11 @@ import re
 
 from condorpool.classad import Attrs
 from condorpool.config.knobs.submit import ATTRIBUTE_LISTS
-from condorpool.submit import containers, policy, program, resources
+from condorpool.submit import containers, in_place, policy, program, resources
 from condorpool.submit.batch import Batch
 from condorpool.submit.commands import is_custom_attribute
 from condorpool.submit.context import Context
-from condorpool.submit.notes import SubmitError
+from condorpool.submit.notes import Notes, SubmitError
 from condorpool.submit.values import expression
 
 NULL_FILE = "/dev/null"
@@ -53,12 +53,11 @@ _DERIVATIONS = (
     resources.memory_retries,
     resources.disk_retries,
     resources.rank,
-    resources.requirements,
 )
 """Each may read the attributes that those before it give."""
 
 
-def fill_in(batch: Batch) -> None:
+def fill_in(batch: Batch, notes: Notes) -> None:
     """Put all attributes of the batch's jobs in its columns."""
     columns, config = batch.columns, batch.context.config
     columns.put_all(_NEW_JOB | _defaults(batch.context))
@@ -77,6 +76,8 @@ def fill_in(batch: Batch) -> None:
             columns.force(name, (expression(config.text(name)),))
     for derivation in _DERIVATIONS:
         batch.derive(derivation)
+    in_place.settle(batch, notes)
+    batch.derive(resources.requirements)
 
 
 def _defaults(context: Context) -> Attrs:

@@ -57,6 +57,13 @@ class Columns:
         self.put(name, column)
         self._forced.add(name.lower())
 
+    def compact(self, *names: str) -> None:
+        """Hold each of these attributes once, if all jobs have the same text for it."""
+        for key in self._columns.keys() & map(str.lower, names):
+            first, *_ = column = self._columns[key]
+            if isinstance(first, str | None) and column.count(first) == len(column):
+                self._columns[key] = (first,)
+
     def first_ad(self) -> Attrs:
         firsts = {self._spellings[key]: column[0] for key, column in self._columns.items()}
         return {name: value for name, value in firsts.items() if value is not None}

@@ -101,6 +101,7 @@ _notification = one_of(
 
 _PROGRAM = (
     Command("initialdir", None, text, "Iwd initial_dir job_iwd"),
+    Command("remote_initialdir", "RemoteIwd", text),
     Command("universe", None, _universe, "JobUniverse"),
     Command("executable", None, text, "Cmd"),
     Command("arguments", "Args", values.old_arguments),
@@ -237,7 +238,6 @@ _REFUSED = (
     ),
     Command("vm_type", "JobVMType", text, unsupported=_UNSUPPORTED),
     Command("grid_resource", "GridResource", text, unsupported=_UNSUPPORTED),
-    Command("remote_initialdir", "RemoteIwd", text, unsupported=_UNSUPPORTED),
     Command("concurrency_limits_expr", "ConcurrencyLimits", expression, "", _UNSUPPORTED),
     Command(
         "encrypt_execute_directory", "EncryptExecuteDirectory", boolean, unsupported=_UNSUPPORTED

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from condorpool.config import Config
+from condorpool.job.volumes import Volumes
 
 _ARCHITECTURES = {"x86_64": "X86_64", "arm64": "aarch64"}
 
@@ -23,6 +24,10 @@ class Context(NamedTuple):
     check_files: bool = True
     max_jobs: int | None = None
     """A lower limit than the pool's, as from `-maxjobs`."""
+    shared_volumes: Volumes | None = None
+    """All that this machine shares with workers; None if it does not say."""
+    has_pool: bool = True
+    """False where a description is only read, so that nothing is known of any worker."""
 
 
 def predefined_macros(context: Context, submit_file: str) -> dict[str, str]:

@@ -105,7 +105,7 @@ class Expander:
         first_job = (cluster.id, len(cluster.procs))
         batch = Batch(self.macros, items, first_job, place, self._context)
         self._variables |= {name.lower() for name in items.variables}
-        ads.fill_in(batch)
+        ads.fill_in(batch, self.notes)
         review(batch, self.notes)
         files.check_files(batch, self.notes)
         check_outputs(batch, self.notes)

@@ -119,11 +119,11 @@ def transfer_mode(job: Job) -> Attrs:
         if job.get("should_transfer_files") == "IF_NEEDED":
             job.fail("when_to_transfer_output", "this needs should_transfer_files = YES")
         should = "YES"
-    elif _needs_sandbox(job) and runs_in_place(job.ad(IN_PLACE_ATTRIBUTES)):
+    elif needs_sandbox(job) and runs_in_place(job.ad(IN_PLACE_ATTRIBUTES)):
         should = job.get("should_transfer_files") or "YES"
     return {"ShouldTransferFiles": should, "WhenToTransferOutput": when or "ON_EXIT"}
 
 
-def _needs_sandbox(job: Job) -> bool:
+def needs_sandbox(job: Job) -> bool:
     """Whether it asks for something that only a transfer of files does."""
     return any(map(job.has, MOVING_OUTPUTS + SHARED_INPUTS)) or job.mentions(_INPUTS, "://")

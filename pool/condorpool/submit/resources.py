@@ -4,7 +4,14 @@ from itertools import pairwise
 
 from condorpool.classad import Attrs, ClassAd, Expr, Stored, unparse
 from condorpool.errors import Error
-from condorpool.job.in_place import IN_PLACE_ATTRIBUTES, SAME_DOMAIN, runs_in_place
+from condorpool.job.in_place import (
+    IN_PLACE_ATTRIBUTES,
+    REMOTE_IWD,
+    SAME_DOMAIN,
+    TAKES_REMOTE_IWD,
+    runs_in_place,
+)
+from condorpool.job.volumes import REQUIRED, volume_clauses
 from condorpool.submit.batch import Job
 from condorpool.submit.containers import NEEDS_RUNTIME, has_image
 from condorpool.submit.values import KIB, MIB, expression, quantity
@@ -139,7 +146,11 @@ def requirements(job: Job) -> Attrs:
     ]
     if has_image(job):
         clauses.append(NEEDS_RUNTIME)
-    if runs_in_place(job.ad(IN_PLACE_ATTRIBUTES)):
+    if job.attribute(REMOTE_IWD):
+        clauses.append(f"(TARGET.{TAKES_REMOTE_IWD})")
+    if isinstance(volumes := job.attribute(REQUIRED), str) and volumes:
+        clauses += volume_clauses(volumes)
+    elif runs_in_place(job.ad(IN_PLACE_ATTRIBUTES)):
         clauses.append(SAME_DOMAIN)
     return {"Requirements": Expr(" && ".join(clauses))}
 

@@ -15,10 +15,12 @@ from condorpool.classad import Attrs, ClassAd, matches, unparse
 from condorpool.config import Layer
 from condorpool.config.predefined import SYSTEM_FACTS
 from condorpool.errors import Error
+from condorpool.job import volumes
 from condorpool.job.images import MEMORY_FOR_A_CPU, RESOLVED_IMAGE, needs_of, states_memory
 from condorpool.job.resources import share_of
 from condorpool.job.slots import UNKNOWN_DISK, new_worker_slots
-from condorpool.spec import ON_DEMAND, PoolSpec, group_layers, pool_layers, shape_of
+from condorpool.spec import ON_DEMAND, PodRole, PoolSpec, group_layers, pool_layers, shape_of
+from condorpool.spec.volumes import mounted_volumes
 from condorpool_operator.decide.offers import JUST_STARTED, Offer
 from condorpool_operator.decide.settings import config_of
 
@@ -147,11 +149,24 @@ class Catalog:
             # Else it would tell of its image's system, and might not match what it was made for.
             system = {n: unparse(v) for n, v in self._facts.items() if n.lower() in SYSTEM_FACTS}
             knobs |= system | {"SYSTEM_STARTD_ATTRS": " ".join(["$(SYSTEM_STARTD_ATTRS)", *system])}
+        knobs |= self._volume_knobs(kind)
         return [
             *self._shared,
             *self._groups.get(kind.model.group, []),
             Layer("its size", knobs=knobs),
         ]
+
+    def _volume_knobs(self, kind: WorkerClass) -> dict[str, str]:
+        """A pod with an image has the config of its group, but not the volumes."""
+        spec, group = self._spec, self._spec.workers.get(kind.model.group)
+        own = PodRole.model_construct(pod_template=spec.on_demand.pod_template)
+        roles = [group, own] if group and not kind.image else [own]
+        mounted = mounted_volumes(spec, *roles)
+        if not group and not spec.shared_volumes:
+            return {}
+        if group and not kind.image and mounted == mounted_volumes(spec, group):
+            return {}
+        return {volumes.KNOB: volumes.format_volumes(mounted)}
 
     def _new_slot(self, kind: WorkerClass, arch: str) -> ClassAd | None:
         total, facts = kind.total, self._facts | ({"Arch": arch} if arch else {})

@@ -10,8 +10,9 @@ KNOBS = (
         "FILESYSTEM_DOMAIN",
         "text",
         "",
-        "Names a file system that workers share with submitters. Jobs from the same domain may "
-        "run in place, with no file transfer.",
+        "Names a file system that workers share with submitters. A job with "
+        "`should_transfer_files = NO` runs in place there, as do all jobs of a submitter that sets "
+        "`_CONDOR_FILESYSTEM_DOMAIN`.",
     ),
     Knob(
         "LOG_LEVEL",

@@ -59,6 +59,14 @@ KNOBS = (
         "The image that an on-demand worker's jobs name. The operator sets it.",
         restart=True,
     ),
+    Knob(
+        "SHARED_VOLUMES",
+        "text",
+        "",
+        "The volumes that a worker shares with access points, as in `/data, /reference:ro`. "
+        "The operator sets it for each group from `spec.sharedVolumes`.",
+        restart=True,
+    ),
     Knob("RESERVED_MEMORY", "int", "0", "MiB to take off MEMORY.", restart=True, minimum=0),
     Knob("RESERVED_DISK", "int", "0", "MiB to take off DISK.", restart=True, minimum=0),
     Knob(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from condorpool.errors import Error
 from condorpool.job import HoldCode
+from condorpool.job.in_place import runs_in_place
 from condorpool.startd.containers.cache import Store
 from condorpool.startd.containers.calls import Call
 from condorpool.startd.containers.planning import TMP, own_directories, plan_run
@@ -45,7 +46,8 @@ class Container:
     ) -> int:
         with suppress(FileExistsError):
             os.mkdir(f"{sandbox}/{TMP}")
-        image = self.image or Image(os.path.join(launch.directory, self.name))
+        files = stage.job.text("Iwd") if runs_in_place(stage.job) else sandbox
+        image = self.image or Image(os.path.join(files, self.name))
         run = plan_run(stage.job, stage.slot, launch, sandbox, image)
         store = self.store.directory if self.store else ""
         request = Request(self.launcher, run, store, own_directories(launch, sandbox))

@@ -8,6 +8,7 @@ from condorpool.config import Config
 from condorpool.errors import Error
 from condorpool.job import STDERR
 from condorpool.job.chirp import CONFIG_VARIABLE
+from condorpool.job.in_place import runs_in_place
 from condorpool.startd.containers.request import Bind, Image, Run
 from condorpool.startd.sandbox.launch import Defaults, Launch, is_transferred, plan_launch
 
@@ -55,7 +56,8 @@ def own_directories(launch: Launch, sandbox: str) -> list[str]:
 
 def plan_run(job: ClassAd, slot: ClassAd, launch: Launch, sandbox: str, image: Image) -> Run:
     binds = {path: Bind(f"{sandbox}/{TMP}", path) for path in ("/tmp", "/var/tmp")}
-    directories = sorted({launch.directory, *own_directories(launch, sandbox)})
+    in_place = [launch.directory] if runs_in_place(job) else []  # else the image may have it
+    directories = sorted({*in_place, *own_directories(launch, sandbox)})
     binds |= {path: Bind(path, path) for path in directories}
     named, (program, *arguments) = job.text("Cmd"), launch.argv
     if not is_transferred(job, "Executable"):

@@ -11,11 +11,12 @@ from condorpool.classad.quoting import argv_of, environment_of, read_environment
 from condorpool.config import Config
 from condorpool.job import STDERR, STDOUT
 from condorpool.job.chirp import CONFIG_VARIABLE
-from condorpool.job.in_place import runs_in_place
+from condorpool.job.in_place import REMOTE_IWD, runs_in_place
 from condorpool.job.match import SCRATCH_DIR
 from condorpool.job.names import JOB_AD, MACHINE_AD
 from condorpool.job.outputs import STREAMS, is_one_stream
 from condorpool.job.resources import resource_names
+from condorpool.job.volumes import REQUIRED
 from condorpool.startd.gpus import driver_paths, extend_paths
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -98,13 +99,16 @@ def plan_launch(
 ) -> Launch:
     """`temporary` is the sandbox too, perhaps by a shorter path."""
     in_place = runs_in_place(job)
-    directory = job.text("Iwd") if in_place else sandbox
+    directory = files = job.text("Iwd") if in_place else sandbox
+    if remote := job.text(REMOTE_IWD):
+        directory = os.path.join(files, remote)
     program = job.text("Cmd")
     if not in_place and is_transferred(job, "Executable"):
-        program = os.path.basename(program)
+        program = f"{sandbox}/{os.path.basename(program)}"
+    shares_home = in_place and defaults.home and REQUIRED not in job
     arguments = [word.replace(SCRATCH_DIR, sandbox) for word in argv_of(job)]
     environment = {
-        "HOME": defaults.home if in_place and defaults.home else sandbox,
+        "HOME": defaults.home if shares_home else sandbox,
         **dict.fromkeys(("TMPDIR", "TMP", "TEMP"), temporary),
         **dict.fromkeys(defaults.thread_variables, str(slot.integer("Cpus"))),
         **defaults.variables,
@@ -125,7 +129,7 @@ def plan_launch(
         names = [_named(job, "In"), _named(job, "Out"), _named(job, "Err")]
     else:
         names = _names_in_a_sandbox(job)
-    streams = (os.path.join(directory, name) if name else os.devnull for name in names)
+    streams = (os.path.join(files, name) if name else os.devnull for name in names)
     return Launch([os.path.join(directory, program), *arguments], environment, directory, *streams)
 
 

@@ -51,7 +51,8 @@ class PrivateDirectories:
     def shared_with(self, launch: Launch, submit_directory: str) -> Shared:
         """The host's entries that this job needs."""
         variables = launch.environment
-        paths = [submit_directory, launch.argv[0], launch.stdin, launch.stdout, launch.stderr]
+        paths = [submit_directory, launch.directory, launch.argv[0]]
+        paths += [launch.stdin, launch.stdout, launch.stderr]
         paths += [variables.get(name, "").replace(":", "\0") for name in _SEARCH_PATHS]
         paths.append(variables["TMPDIR"])
         shared: Shared = {}

@@ -17,6 +17,7 @@ from condorpool.errors import Error
 from condorpool.job import HoldCode
 from condorpool.job.in_place import shares_file_system
 from condorpool.job.inputs import MISSING, sources_of
+from condorpool.job.volumes import REQUIRED, lacking_volumes
 from condorpool.startd.events import Stage
 from condorpool.startd.sandbox.files import QUICK_BYTES, QUICK_FILES, JobFault, Sandbox, write_all
 from condorpool.startd.sandbox.launch import is_transferred
@@ -172,7 +173,14 @@ def _unpack(sandbox: Sandbox, files: list[_Placed], pack: bytes) -> None:
 def check_inputs(stage: Stage, in_place: bool) -> None:
     """Raise `JobFault` if the job's files were neither uploaded nor are on this file system."""
     job, slot = stage.job, stage.slot
-    if in_place and not shares_file_system(job, slot):
+    if REQUIRED in job:
+        if lacking := lacking_volumes(job, slot):
+            reason = (
+                f"The job needs the shared volume {lacking}, but was matched with "
+                f"{slot.text('Name')}, which lacks it or cannot write to it. Submit it again"
+            )
+            raise JobFault(reason, HoldCode.TRANSFER_INPUT_ERROR)
+    elif in_place and not shares_file_system(job, slot):
         reason = (
             "The job runs in its submit directory, in FileSystemDomain "
             f'"{job.text("FileSystemDomain")}", but was matched with {slot.text("Name")} in '
