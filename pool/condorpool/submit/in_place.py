@@ -6,7 +6,7 @@ gets a sandbox or, if it has ruled that out, a refusal.
 
 import os
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from condorpool.classad import Attrs, ClassAd, Stored
 from condorpool.job.in_place import REMOTE_IWD
@@ -49,7 +49,8 @@ class _Settler:
     def __init__(self, batch: Batch, notes: Notes) -> None:
         self._batch, self._notes = batch, notes
         self._volumes: Volumes = batch.context.shared_volumes or {}
-        self._reach = lru_cache(maxsize=1024)(Paths(self._volumes).reach)
+        self._paths = Paths(self._volumes)
+        self._reach = lru_cache(maxsize=1024)(self._paths.reach)
         self._needs_sandbox = needs_sandbox(Job(batch))
 
     def __call__(self, job: Job) -> Attrs:
@@ -58,16 +59,16 @@ class _Settler:
         mode = job.attribute(_MODE)
         if mode == "NO" and job.context.shared_volumes is None:
             return self._in_the_pools_domain()
-        paths = {name: job.attribute(name) for name in _READ}
+        paths = {name: job.attribute(name) for name in ("Iwd", REMOTE_IWD)}
         directory = os.path.join(_text(paths, "Iwd"), _text(paths, REMOTE_IWD))
         volume = self._reach(directory).volume
         try:
             if mode == "NO":
-                return self._in_place(paths)
+                return self._in_place(job)
             if mode == "IF_NEEDED" and volume and not self._needs_sandbox:
                 if job.attribute("RunAsOwner") is False:
                     raise _NotShared("run_as_owner", "it is not to run as your user")
-                return self._in_place(paths)
+                return self._in_place(job)
         except _NotShared as fault:
             if mode == "NO" or not paths[REMOTE_IWD]:  # else it starts there all the same
                 self._explain(fault, is_refused=mode == "NO")
@@ -88,7 +89,22 @@ class _Settler:
         )
         return {}
 
-    def _in_place(self, paths: Attrs) -> Attrs:
+    @cached_property
+    def _alike(self) -> Attrs:
+        """The first job's streams, where they stand for all, as `out.$(Process)` does."""
+        columns, alike = self._batch.columns, Attrs()
+        iwd, *others = columns.get("Iwd")
+        for name in () if others else ("In", "Out", "Err"):
+            parts = [str(path).rpartition("/") for path in columns.get(name)]
+            if len({directory + slash for directory, slash, _ in parts}) == 1:
+                directory = os.path.join(str(iwd), "".join(parts[0][:2]))
+                is_shared = self._reach(directory).is_as_written
+                if is_shared and not self._paths.has_links(directory, (each[2] for each in parts)):
+                    alike[name] = columns.get(name)[0]
+        return alike
+
+    def _in_place(self, job: Job) -> Attrs:
+        paths = {name: self._alike.get(name) or job.attribute(name) for name in _READ}
         attrs: Attrs = {_MODE: "NO"}
         needed: dict[str, bool] = {}
         for name, path in _named(paths):

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -47,6 +48,11 @@ class Paths:
             for volume, each in zip(volumes, (real, *way), strict=True)
         ]
         return Reach(real, volume, frozenset(filter(None, passed)), shared[0], all(shared))
+
+    def has_links(self, directory: str, names: Iterable[str]) -> bool:
+        """Whether any of these entries of a directory is a link."""
+        real, _ = self._follow(directory, _MAX_LINKS)
+        return any(self._may_be_link(real, n) and os.path.islink(f"{real}/{n}") for n in names)
 
     def _follow(self, path: str, links_left: int) -> tuple[str, tuple[str, ...]]:
         """The real path, and what else must exist: each link, and each directory left by `..`."""
