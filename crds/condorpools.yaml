@@ -387,6 +387,59 @@ spec:
                 type: object
                 default: {}
                 description: Workers that are started for one owner, in the image that their jobs name.
+              accessPoints:
+                properties:
+                  resources:
+                    properties:
+                      requests:
+                        additionalProperties:
+                          minimum: 0
+                          pattern: ^([0-9]{1,20}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: What Kubernetes reserves for the container.
+                        type: object
+                      limits:
+                        additionalProperties:
+                          minimum: 0
+                          pattern: ^([0-9]{1,20}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: The most that the container may use.
+                        type: object
+                    type: object
+                    default: {}
+                    description: The container's CPU and memory. By default it requests 50m and 256Mi, and is limited to 2
+                      CPUs and 4Gi.
+                  podTemplate:
+                    description: Merged over the pod template that the operator makes. Lists of named things merge by name;
+                      the container is named `condor`.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  max:
+                    default: 20
+                    description: The most access points that run at once. With 0, none is started.
+                    maximum: 2000
+                    minimum: 0
+                    type: integer
+                  calmPeriod:
+                    default: 15m
+                    description: How long an access point stays after its last process has ended.
+                    minimum: 0
+                    pattern: ^(?:[0-9]{1,9}|(?:[0-9]{1,6}(?:\.[0-9]{1,3})?[smhd]){1,4})$
+                    x-kubernetes-preserve-unknown-fields: true
+                  storage:
+                    default: 10Gi
+                    description: The size of each home. Homes grow with it, and never shrink.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,20}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                    type: string
+                  storageClassName:
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                    description: The class of new homes, by default the cluster's.
+                type: object
+                default: {}
+                description: The pods, one for each user, in which `kubectl condor shell` and detached work run.
               tuning:
                 default: Auto
                 description: Whether the operator tunes the pool, only advises, or does neither.
@@ -437,7 +490,7 @@ spec:
                       maximum: 2147483647
                       minimum: 1
                       type: integer
-                      description: The Unix user id of this user's on-demand workers.
+                      description: The Unix user id of this user's on-demand workers and access point.
                     gid:
                       maximum: 2147483647
                       minimum: 1

@@ -52,6 +52,8 @@ RUN pip install --no-cache-dir --no-index --no-deps --no-compile /usr/src/wheel/
     && env | cut -d= -f1 | grep -v -i -e '^HOME$' -e '^HOSTNAME$' -e _proxy >/.condorpool/own-variables
 
 FROM dependencies AS pool
+# For copying to and from an access point.
+RUN apt-get update && apt-get install -y --no-install-recommends rsync && rm -rf /var/lib/apt/lists/*
 COPY --from=packed /.condorpool /.condorpool
 COPY --from=wheel /wheel /usr/src/wheel
 RUN pip install --no-cache-dir --no-index --no-deps /usr/src/wheel/*.whl

@@ -21,6 +21,8 @@ from condorpool.job.runtime import RUNTIME, RUNTIME_SIZE
 ROOT = Path(RUNTIME)
 PACKAGES = ("condorpool", "cryptography", "msgspec", "regex", "uvloop")
 MODULES = ("_cffi_backend", "typing_extensions")
+ZIPPED = ("rich",)
+"""For the tools on an access point. They go with the standard library."""
 UNUSED = shutil.ignore_patterns(
     *("__pycache__", "*.pyi", "*.pyx", "*.pxd", "*.pxi", "*.c", "*.h", "test", "tests"),
     *("site-packages", "dist-packages", "lib-dynload", "config-*", "sitecustomize.py"),
@@ -32,9 +34,17 @@ READ_FROM_THE_IMAGE = {"ld.so": b"/etc/ld.so.preload", "libc.so.6": b"/etc/nsswi
 """Files that would load the image's libraries into the worker. No option turns them off."""
 
 
+def _origin(name: str) -> str:
+    spec = importlib.util.find_spec(name)
+    assert spec and spec.origin, f"{name} is not installed"
+    return spec.origin
+
+
 def pack_standard_library() -> None:
     with tempfile.TemporaryDirectory() as work:
         shutil.copytree(sysconfig.get_path("stdlib"), work, ignore=UNUSED, dirs_exist_ok=True)
+        for name in ZIPPED:
+            shutil.copytree(Path(_origin(name)).parent, Path(work, name), ignore=UNUSED)
         compileall.compile_dir(work, ddir="python", legacy=True, quiet=1)
         with zipfile.ZipFile(ROOT / "python.zip", "w", zipfile.ZIP_DEFLATED) as archive:
             for path in sorted(Path(work).rglob("*.pyc")):
@@ -44,12 +54,10 @@ def pack_standard_library() -> None:
 
 def pack_packages() -> None:
     for name in PACKAGES + MODULES:
-        spec = importlib.util.find_spec(name)
-        assert spec and spec.origin, f"{name} is not installed"
         if name in PACKAGES:
-            shutil.copytree(Path(spec.origin).parent, ROOT / "packages" / name, ignore=UNUSED)
+            shutil.copytree(Path(_origin(name)).parent, ROOT / "packages" / name, ignore=UNUSED)
         else:
-            shutil.copy(spec.origin, ROOT / "packages")
+            shutil.copy(_origin(name), ROOT / "packages")
     compileall.compile_dir(ROOT / "packages", legacy=True, quiet=1)
     for source in list((ROOT / "packages").rglob("*.py")):
         source.unlink()
@@ -88,4 +96,5 @@ if __name__ == "__main__":
     size = sum(path.lstat().st_blocks * 512 for path in ROOT.rglob("*"))
     assert size <= RUNTIME_SIZE, f"the runtime has grown to {size} bytes"
     used = "import condorpool.startd.server, condorpool.cli.main, condorpool.cli.commands.chirp"
+    used += ", condorpool.access.server, condorpool.cli.commands.submit_dag, rich.progress"
     subprocess.run([ROOT / "bin" / "python", "-c", used], check=True)

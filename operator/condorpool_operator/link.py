@@ -10,6 +10,7 @@ import ssl
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
@@ -17,9 +18,10 @@ from typing import TypeVar
 from condorpool.classad import Attrs, ClassAd
 from condorpool.wire.address import COLLECTOR_PORT, Address
 from condorpool.wire.connection import Connection
-from condorpool.wire.errors import Unreachable, WireError
+from condorpool.wire.errors import Refused, Unreachable, WireError
 from condorpool.wire.identity import Role, tls_context
 from condorpool.wire.message import Request
+from condorpool.wire.messages.access import ListAccessPoints
 from condorpool.wire.messages.collector import (
     GetSavedState,
     GetSettings,
@@ -143,6 +145,8 @@ class Link:
                 QueryAds(["Machine"], NOT_DYNAMIC, projection), QUERY_TIMEOUT
             )
             view = View.of(map(ClassAd, daemons), map(ClassAd, slots))
+            with suppress(Refused):  # by a collector of an older release
+                view = view._replace(access_points=await self.ask(COLLECTOR, ListAccessPoints()))
             generation = view.collector and view.collector.integer("ConfigGeneration")
             if not self.held or self.held.generation != generation:
                 self.held = await self.ask(COLLECTOR, GetSettings())

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 from condorpool.classad import ClassAd
 from condorpool.spec import ON_DEMAND
+from condorpool.wire.messages.access import AccessPoint
 from condorpool.wire.messages.negotiator import Bound, ResourceRequest
 from condorpool_operator.kube.objects import Pod
 
@@ -87,6 +88,7 @@ class View(NamedTuple):
     """The pod and the index of each shard. One that is moving to another pod has two."""
     halted: Mapping[str, str] = {}
     """What each schedd said that closed our connection at once."""
+    access_points: Sequence[AccessPoint] = ()
 
     @classmethod
     def of(cls, daemons: Iterable[ClassAd], slots: Iterable[ClassAd]) -> Self:

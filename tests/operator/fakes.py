@@ -6,6 +6,7 @@ from itertools import count
 
 from condorpool.classad import ClassAd
 from condorpool.wire.errors import Unreachable
+from condorpool.wire.messages.access import DescribeAccessPoints, RetireAccessPoint
 from condorpool.wire.messages.collector import Advertise, Drain, DrainState
 from condorpool.wire.messages.negotiator import ResourceRequest
 from condorpool.wire.messages.queue import Act, BusyWorkers, Edit, WorkersDied
@@ -156,6 +157,7 @@ class FakeLink:
         self.idle = []
         """The autoclusters: each a job's ad, and how many such jobs wait."""
         self.holds, self.edits, self.published = [], [], []
+        self.access_points, self.described, self.retires = {}, {}, True
         self.daemons = []
         """The ads of the collector's processes, and of the other central daemons."""
 
@@ -174,8 +176,10 @@ class FakeLink:
         daemons = [] if "collector" in self.silent else self.daemons
         queues = {} if "schedd-0" in self.silent else {"schedd-0": Queue(busy=self._busy())}
         backlogs = [Backlog(ResourceRequest(0, count, ad=ad)) for ad, count in self.idle if count]
-        self.view = View.of(map(ClassAd, daemons), slots)._replace(
-            queues=queues, complete=not self.silent, backlogs=backlogs if queues else []
+        self.view = (
+            View.of(map(ClassAd, daemons), slots)
+            ._replace(queues=queues, complete=not self.silent, backlogs=backlogs if queues else [])
+            ._replace(access_points=[*self.access_points.values()])
         )
 
     def set_hosts(self, hosts, credential):
@@ -196,6 +200,10 @@ class FakeLink:
                 self.edits.append(request)
             case Advertise():
                 self.published = request.ads
+            case DescribeAccessPoints():
+                self.described = {each.owner: each for each in request.points}
+            case RetireAccessPoint():
+                return self.retires
             case Drain():
                 if not (ad := self.workers.get(request.machine)):
                     raise Unreachable("no such worker is connected")

@@ -5,10 +5,12 @@ from decimal import Decimal
 from typing import TypeVar
 
 from condorpool.spec import PodRole, PoolSpec, WorkerGroup, amount, shape_of
+from condorpool.spec.pods import Resources
 from condorpool_operator import names
 from condorpool_operator.kube.objects import Object, dig
 
 _CENTRAL = {"cpu": "50m", "memory": "256Mi"}
+_ACCESS_LIMITS = {"cpu": "2", "memory": "4Gi"}
 R = TypeVar("R", bound=PodRole)
 
 
@@ -27,7 +29,17 @@ def with_requests(spec: PoolSpec, limits: Mapping[str, str]) -> PoolSpec:
     roles = {role: getattr(spec, role) for role in (*names.CENTRAL, "backup")}
     filled = {name: _filled(role, _CENTRAL, limits) for name, role in roles.items() if role}
     workers = {name: _filled(group, _offer(group), limits) for name, group in spec.workers.items()}
-    return spec.model_copy(update=filled | {"workers": workers})
+    access = _filled(_limited(spec.access_points, limits), _CENTRAL, limits)
+    return spec.model_copy(update=filled | {"workers": workers, "access_points": access})
+
+
+def _limited(role: R, limits: Mapping[str, str]) -> R:
+    """Users run what they like on an access point, so it has limits unless the admin sized it."""
+    if role.resources.requests or role.resources.limits or _named_in_template(role):
+        return role
+    most = {name: _least(each, limits.get(name)) for name, each in _ACCESS_LIMITS.items()}
+    least = {name: _least(each, most[name]) for name, each in _CENTRAL.items()}
+    return role.model_copy(update={"resources": Resources(requests=least, limits=most)})
 
 
 def _offer(group: WorkerGroup) -> dict[str, str]:

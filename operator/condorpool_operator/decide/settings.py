@@ -110,6 +110,7 @@ def draft(
         networks={CLUSTER: inside} | ({OUTSIDE: outside} if outside else {}),
         config=[*_tuned_layers(spec, tuned), *pool_layers(spec)],
         groups=dict(sorted({**departing, **group_layers(spec)}.items())),
+        access_points=spec.access_points.max,
         closed_schedds=list(inside.schedds)[spec.schedd.replicas :],
         shard_pods=placement if any(placement) else [],
         valid_credentials=sorted({each.identity.grant for each in granted.values()}),

@@ -19,7 +19,7 @@ from condorpool_operator.kube.api import ApiError
 from condorpool_operator.kube.objects import Kind, Object, dig, name_of
 from condorpool_operator.kube.ownership import is_ours
 from condorpool_operator.reconcile.context import Context
-from condorpool_operator.render import children
+from condorpool_operator.render import access_points, children
 from condorpool_operator.render.network import network_policies
 from condorpool_operator.render.on_demand import sample_manifest
 from condorpool_operator.render.workloads import Workloads
@@ -121,6 +121,9 @@ class Admission:
             manifests[f"spec.workers.{name}"] = workloads.workers(name, 0, "", None)
         if spec.on_demand.pod_template:
             manifests["spec.onDemand"] = sample_manifest(workloads, spec)
+        if spec.access_points.pod_template:
+            sample = access_points.sample_manifest(context.owner, spec, context.options)
+            manifests["spec.accessPoints"] = sample
         for policy in network_policies(context.owner, spec, workloads.pod_labels(), [], ""):
             if group := policy["spec"]["podSelector"]["matchLabels"].get(names.GROUP):
                 manifests[f"spec.workers.{group}.ingressFrom"] = policy

@@ -11,6 +11,8 @@ from condorpool_operator.kube.objects import Kind, Object, Pod, dig, name_of
 from condorpool_operator.reconcile.context import Context
 
 DETACH_INTERVAL = 5.0
+_CLAIMS = {"schedd": "state", names.ACCESS: names.HOME}
+"""The roles whose volume follows their pod, and how its claim's name begins."""
 
 
 class Failover:
@@ -63,13 +65,13 @@ class Failover:
                     await context.writer.delete(Kind.POD, pod.name, force=True)
 
     async def detach_volumes(self) -> None:
-        """Take a waiting schedd's volume from a lost node. Kubernetes would wait six minutes."""
+        """Take a waiting pod's volume from a lost node. Kubernetes would wait six minutes."""
         context, now = self._context, time.monotonic()
         unreachable = {name for name, node in context.nodes.items() if node.unreachable}
         waiting = [
             pod
             for pod in (context.pods.values() if unreachable else ())
-            if pod.role == "schedd" and pod.node and pod.node not in unreachable and not pod.running
+            if pod.role in _CLAIMS and pod.node and pod.node not in unreachable and not pod.running
         ]
         if not waiting or now < self._detach_at:
             return
@@ -94,7 +96,7 @@ class Failover:
             await context.writer.event("Detached", message, warning=True)
 
     def _volume_name(self, pod: Pod) -> str:
-        claim = self._context.cache[Kind.PVC].get(f"state-{pod.name}")
+        claim = self._context.cache[Kind.PVC].get(f"{_CLAIMS.get(pod.role)}-{pod.name}")
         return str(dig(claim, "spec", "volumeName", default=""))
 
     async def _is_tied(self, pod: Pod) -> bool:

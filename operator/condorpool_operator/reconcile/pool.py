@@ -26,6 +26,7 @@ from condorpool_operator.decide.tuner import Room, Tuner
 from condorpool_operator.kube.api import ApiError
 from condorpool_operator.kube.objects import Kind, Object, Pod, dig
 from condorpool_operator.reconcile import central, services
+from condorpool_operator.reconcile.access_points import AccessPoints
 from condorpool_operator.reconcile.admission import Accepted, Admission
 from condorpool_operator.reconcile.ads import AdPublisher, operator_ad
 from condorpool_operator.reconcile.context import Context
@@ -55,6 +56,7 @@ class Reconciler:
         self._sizes = Sizes(context)
         self._workers = Workers(context)
         self._on_demand = OnDemand(context, self._workers)
+        self._access_points = AccessPoints(context)
         self._publisher = AdPublisher(context.link)
         self._tuner = Tuner(_status_of(resource).tuning, time.time())
         self._settings = self._stored_settings()
@@ -102,12 +104,14 @@ class Reconciler:
         addresses = await services.open_ports(context, accepted, wanted, schedds, before)
         pods = central.central_pods(context, before) | central.spare_pods(context, before)
         lost = await self._failover.find_lost(pods, before.fenced if before else {})
+        lost |= self._access_points.lost()
         settings = await self._distribute(accepted, ring, groups, addresses, lost)
         await self._failover.replace(lost)
         await self._failover.end_lost_backups()
         await self._keep_access(accepted, schedds)
         current = await central.keep_central(context, accepted, settings)
         await self._keep_workers(accepted, groups, settings, current and context.view.complete)
+        await self._access_points.keep(accepted)
         cron_job = accepted.workloads.cron_job
         await writer.apply_all(Kind.CRON_JOB, [cron_job] if cron_job else [])
         await self._keys.refresh_volumes(ring)
@@ -117,6 +121,7 @@ class Reconciler:
         context, spec, writer = self._context, accepted.spec, self._context.writer
         labels, home = accepted.workloads.pod_labels(), context.options.own_namespace
         policies = network_policies(context.owner, spec, labels, self._rules.policies, home)
+        policies += self._access_points.network_policies(accepted, self._rules.policies)
         await writer.apply_all(Kind.NETWORK_POLICY, policies)
         roles, bindings = children.user_roles(context.owner, spec, schedds)
         await writer.apply_all(Kind.ROLE, roles)

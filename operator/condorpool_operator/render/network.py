@@ -30,30 +30,39 @@ def network_policies(
     operator_namespace: str,
 ) -> list[Object]:
     """`pod_labels` is by workload, and `others` are the namespace's policies that are not ours."""
-    policies = [_policy(owner, "workers", owner.selector("worker"), {"ingress": []})]
+    policies = [policy(owner, "workers", owner.selector("worker"), {"ingress": []})]
     for part, labels in pod_labels.items():
         role, group = labels[names.ROLE], labels.get(names.GROUP, "")
-        isolated = {
-            direction
-            for each in others
-            if selects(each["spec"].get("podSelector", {}), labels)
-            for direction in each["spec"].get("policyTypes", [])
-        }
+        directions = isolated(labels, others)
         rules: dict[str, list[Object]] = {}
-        if role in names.CENTRAL and "Ingress" in isolated:
+        if role in names.CENTRAL and "Ingress" in directions:
             rules["ingress"] = [{"from": _clients(owner, operator_namespace), "ports": _PORTS}]
         if group and (named := spec.workers[group].ingress_from):
             rules["ingress"] = [{"from": list(named)}]
-        if "Egress" in isolated:
-            rules["egress"] = [{"to": [_central_pods(owner)], "ports": _PORTS}, _DNS]
+        if "Egress" in directions:
+            rules["egress"] = pool_egress(owner)
         if rules:
             selector = owner.selector(role, group)
             selector |= {names.ON_DEMAND: "true"} if names.ON_DEMAND in labels else {}
-            policies.append(_policy(owner, f"{part}-allow", selector, rules))
+            policies.append(policy(owner, f"{part}-allow", selector, rules))
     return policies
 
 
-def _policy(
+def isolated(labels: Mapping[str, str], others: Sequence[Object]) -> set[str]:
+    """The directions in which other policies isolate a pod with these labels."""
+    return {
+        direction
+        for each in others
+        if selects(each["spec"].get("podSelector", {}), labels)
+        for direction in each["spec"].get("policyTypes", [])
+    }
+
+
+def pool_egress(owner: names.Owner) -> list[Object]:
+    return [{"to": [_central_pods(owner)], "ports": _PORTS}, _DNS]
+
+
+def policy(
     owner: names.Owner, part: str, selector: Mapping[str, str], rules: Mapping[str, list[Object]]
 ) -> Object:
     return child("network-policy", owner, part, selector=selector, rules=rules)

@@ -44,6 +44,7 @@ class OnDemandWorkload:
             "on-demand",
             kind=kind,
             user=user,
+            user_label=names.user_label(workloads.owner, kind.owner),
             pull_secrets=[each.name for each in user.image_pull_secrets if kind.image],
         )
         template = model.pod_template

@@ -43,7 +43,7 @@ class Pods:
             "pod",
             owner=owner,
             labels=labels_of(owner) | _OUTSIDE_THE_MESH,
-            is_worker=selector[names.ROLE] == "worker",
+            is_worker=selector[names.ROLE] in ("worker", names.ACCESS),
             assigned_ids=options.assigned_ids,
             secret=secret,
             image=image or spec.image or options.image,

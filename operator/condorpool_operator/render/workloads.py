@@ -43,6 +43,10 @@ class Workloads:
         }
         self.cron_job = backups.cron_job(owner, spec.backup, self._pods) if spec.backup else None
 
+    @property
+    def owner(self) -> names.Owner:
+        return self._owner
+
     def central(
         self,
         role: str,

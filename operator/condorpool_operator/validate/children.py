@@ -66,7 +66,7 @@ def resource_errors(field: str, resources: Object) -> Iterator[str]:
 
 
 def _roles(written: Object) -> Iterator[tuple[str, Object]]:
-    for role in ("collector", "negotiator", "schedd", "backup", "onDemand"):
+    for role in ("collector", "negotiator", "schedd", "backup", "onDemand", "accessPoints"):
         yield f"spec.{role}", written.get(role, {})
     yield from ((f"spec.workers.{name}", g) for name, g in written.get("workers", {}).items())
 

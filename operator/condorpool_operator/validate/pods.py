@@ -16,6 +16,7 @@ from condorpool.util.suggest import did_you_mean
 from condorpool_operator.kube.objects import Object
 from condorpool_operator.names import CENTRAL, Owner
 from condorpool_operator.options import Options
+from condorpool_operator.render.access_points import sample_manifest
 from condorpool_operator.render.workloads import Workloads
 from condorpool_operator.validate.children import free_form, resource_errors
 from condorpool_operator.validate.resource import DNS_LABEL, TYPES
@@ -34,10 +35,12 @@ def errors(name: str, spec: PoolSpec, written: Object) -> list[str]:
     ]
     if found or not (edited := dict(free_form(written))):
         return found
-    workloads = Workloads(Owner("default", name, "uid"), spec, Options(image="image"))
+    pool, options = Owner("default", name, "uid"), Options(image="image")
+    workloads = Workloads(pool, spec, options)
     owners = {role: workloads.central(role, 1, None)["spec"] for role in CENTRAL}
     for group in spec.workers:
         owners[f"workers.{group}"] = workloads.workers(group, 0, "", None)["spec"]
+    owners["accessPoints"] = sample_manifest(pool, spec, options)["spec"]
     if workloads.cron_job:
         owners["backup"] = workloads.cron_job["spec"]["jobTemplate"]["spec"]
     for role, owner in owners.items():

@@ -31,6 +31,7 @@ TOOLS = {
 OTHERS = {
     "classad_eval": "Evaluate ClassAd expressions",
     "htcondor": "Run HTCondor's noun-verb command, as in `htcondor job status 12.0`",
+    "shell": "Run a shell or a command on your access point, a pod with a lasting home",
     "dashboard": "Serve a web page of the pool",
     "doctor": "Find what is wrong with a pool",
     "validate": "Check pool files as the operator would, with no cluster",

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from condorpool.cli.catalog import PROGRAMS
+from condorpool.job.runtime import SH
 from condorpool.util.durable import replace_file
 
 # -P: a scientist's own `random.py` in the submit directory must not be imported.
@@ -19,7 +20,7 @@ def write_shims(directory: Path) -> None:
     directory.mkdir(parents=True, exist_ok=True)
     for program, command in (PROGRAMS | _OTHERS).items():
         script, path = (
-            f'#!/bin/sh\nexec {CONDORPOOL} {command} "$@"\n'.encode(),
+            f'#!{SH}\nexec {CONDORPOOL} {command} "$@"\n'.encode(),
             directory / program,
         )
         if not path.exists() or path.read_bytes() != script:

@@ -23,6 +23,7 @@ from condorpool.util.knob_variables import knob_variables
 from condorpool.wire.messages.queue import Backup
 
 if TYPE_CHECKING:
+    from condorpool.client.access_point import OwnAccessPoint
     from condorpool.client.accountant import Accountant
     from condorpool.client.collector import AdGroup
     from condorpool.client.dags import DagGraph
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from condorpool.client.stories import LostWorker, StderrTail, Story
     from condorpool.client.submission import Submission
     from condorpool.submit import Description
+    from condorpool.wire.messages.access import AccessPoint
     from condorpool.wire.messages.collector import DrainState
 
 
@@ -171,6 +173,19 @@ class Pool(JobQueue):
         from condorpool.client.outputs.retrieval import fetch_outputs
 
         return fetch_outputs(self, named(which, constraint), os.fspath(directory), progress)
+
+    @property
+    def access_point(self) -> OwnAccessPoint:
+        """The user's own pod in the cluster, on which commands can be run."""
+        from condorpool.client.access_point import OwnAccessPoint
+
+        return OwnAccessPoint(self._links)
+
+    def access_points(self) -> list[AccessPoint]:
+        """Everyone's: its `owner`, `state`, `image`, what keeps it `busy`, and any `reason`."""
+        from condorpool.wire.messages.access import ListAccessPoints
+
+        return self._call(COLLECTOR, ListAccessPoints())
 
     def backup(self, path: str | os.PathLike[str]) -> None:
         """Write the schedd's queue, history and spool to a tar archive. For admins."""

@@ -45,6 +45,8 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     """Where the couriers keep their state; by default, below `state_home()`."""
     lock: str = ""
     """A file that a local pool keeps locked while it runs."""
+    access_point: bool = False
+    """Whether this machine is the user's access point."""
 
 
 class Profile(ABC):

@@ -47,6 +47,7 @@ SUBSYSTEMS = {
     Role.NEGOTIATOR: "NEGOTIATOR",
     Role.SCHEDD: "SCHEDD",
     Role.WORKER: "STARTD",
+    Role.USER: "TOOL",
 }
 REVOKED = "this credential has been revoked"
 FENCED = "this pod has been replaced by another"

@@ -14,11 +14,12 @@ from condorpool.dag.facts import ScriptEnded
 from condorpool.dag.graph import Script, When
 from condorpool.dag.plan import Plan
 from condorpool.dag.scheduler import NodeRun, Phase, Scheduler
+from condorpool.job.runtime import SH
 
 CANNOT_START = 127
 """The exit code of a script that could not be started, as in the shell."""
 
-_WARDEN = ("/bin/sh", "-c", "read line; kill -s KILL 0")
+_WARDEN = (SH, "-c", "read line; kill -s KILL 0")
 """Leads the scripts' process group, and ends it when the runner's end of the pipe closes."""
 
 

@@ -1,9 +1,13 @@
 """What the operator, the schedd and a worker agree on about a pod that runs in any image."""
 
+import sys
+
 RUNTIME = "/.condorpool"
 """Python, its libraries and the worker, as `images/runtime` packs them."""
 TOOLS = f"{RUNTIME}/tools"
 """A shell and the common commands, for `condor_ssh_to_job` in an image that has none."""
+SH = f"{TOOLS}/sh" if sys.executable.startswith(f"{RUNTIME}/") else "/bin/sh"
+"""The shell for the tools' own use. An access point's image may have none."""
 RUNTIME_SIZE = 64 << 20
 """The most bytes that it takes of a pod's disk."""
 DIGEST_DIRECTORY, DIGEST_FILE = "/etc/condorpool/image", "digest"

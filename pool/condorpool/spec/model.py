@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
+from condorpool.spec.access_points import AccessPoints
 from condorpool.spec.backups import Backup, Restore
 from condorpool.spec.fields import (
     LABEL,
@@ -160,7 +161,7 @@ class User(Model):
     kubernetes_groups: list[Text] = Field(default=[], max_length=100)
     """The Kubernetes groups whose members may be this user."""
     uid: UnixId | None = None
-    """The Unix user id of this user's on-demand workers."""
+    """The Unix user id of this user's on-demand workers and access point."""
     gid: UnixId | None = None
     """Their group id, by default the same number as `uid`."""
     groups: list[UnixId] = Field(default=[], max_length=100)
@@ -249,6 +250,8 @@ class PoolSpec(Configured):
     """Groups of alike workers, by name: one StatefulSet for each."""
     on_demand: OnDemand = OnDemand()
     """Workers that are started for one owner, in the image that their jobs name."""
+    access_points: AccessPoints = AccessPoints()
+    """The pods, one for each user, in which `kubectl condor shell` and detached work run."""
     tuning: Tuning = "Auto"
     """Whether the operator tunes the pool, only advises, or does neither."""
     isolation: Literal["BestEffort", "Required"] = "BestEffort"

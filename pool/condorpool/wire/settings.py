@@ -57,6 +57,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     groups: dict[str, list[Layer]] = {}
     """What each worker group or site adds to `config`."""
     on_demand: OnDemandRules = OnDemandRules()
+    access_points: int = 0
+    """The most that may run at once. A pool without Kubernetes has none."""
     closed_schedds: list[str] = []
     """Schedds on their way out: they take no new jobs, and are nobody's home."""
     used_schedds: list[str] = []

@@ -28,6 +28,7 @@ from itertools import count
 from condorpool.client.agent_state import machine
 from condorpool.client.profile import Profile, environment_for
 from condorpool.errors import Error
+from condorpool.job.runtime import SH
 from condorpool.util import locks
 from condorpool.util.durable import sync_directory
 
@@ -147,7 +148,7 @@ class StateDir:
         import subprocess
 
         # The shell exits at once, so that this process has no child to wait for.
-        command = ["/bin/sh", "-c", '"$@" &', "sh", sys.executable, "-Pm", module, *arguments]
+        command = [SH, "-c", '"$@" &', "sh", sys.executable, "-Pm", module, *arguments]
         with open(self.path("courier.log"), "ab") as log:
             subprocess.run(
                 command,

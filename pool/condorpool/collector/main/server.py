@@ -13,6 +13,7 @@ from condorpool.classad import Attrs, ClassAd, unparse
 from condorpool.collector.ads.readers import BATCH, Followers, collector_ad, remove_matching
 from condorpool.collector.ads.sender import machine_of
 from condorpool.collector.ads.store import AdSet, Store
+from condorpool.collector.main.access_points import AccessPoints
 from condorpool.collector.main.advertised import Advertised, key_of
 from condorpool.collector.main.homes import Homes
 from condorpool.collector.main.pods import Pods
@@ -103,6 +104,7 @@ class Collector:
         routes.on(Advertise, self._on_advertise)
         routes.on(Invalidate, self._on_invalidate)
         routes.on(Drain, self._on_drain)
+        AccessPoints(self._daemon).add_routes(routes)
         return routes
 
     def _address(self) -> Address:

@@ -9,11 +9,12 @@ from typing import BinaryIO
 
 import msgspec
 
+from condorpool.daemon.shell import Shell
 from condorpool.errors import Error
 from condorpool.job import STDERR, STDOUT
 from condorpool.startd.linux.processes import Processes
 from condorpool.startd.starter.execution import Execution
-from condorpool.startd.starter.shell import Shell
+from condorpool.startd.starter.shell import open_shell
 from condorpool.startd.starter.starter import Starter
 from condorpool.wire.messages import inspection as ask
 from condorpool.wire.messages.files import CHUNK
@@ -52,7 +53,7 @@ class Inspector:
             if sum(key[:3] == job for key in self._shells) >= MAX_SHELLS:
                 raise Error(f"the job has {MAX_SHELLS} sessions already")
             key = (*job, secrets.token_hex(8))
-            self._shells[key] = Shell(execution, self._processes, question)
+            self._shells[key] = open_shell(execution, self._processes, question)
             self._keep(key)
             return key[3]
         key = (*job, question.session)
