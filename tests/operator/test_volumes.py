@@ -1,11 +1,13 @@
-"""A worker advertises the shared volumes that its pod really has."""
+"""Workers and access points are told of the shared volumes that their pods really have."""
 
 import pytest
 
 from condorpool.spec import group_layers
 from condorpool_operator.decide.on_demand.classes import Catalog, Model, Size, WorkerClass
 from condorpool_operator.decide.settings import config_of
-from tests.operator.support import spec_of
+from condorpool_operator.options import Options
+from condorpool_operator.render.access_points import sample_manifest
+from tests.operator.support import OWNER, spec_of
 
 VOLUMES = [
     {"name": "data", "claimName": "data", "mountPath": "/data"},
@@ -50,6 +52,9 @@ def test_a_template_may_change_a_volume(template, mounted):
     assert {on_demand(spec, image, group) for image in ("", "x") for group in ("", "a")} == {
         mounted
     }
+    spec = spec_of(sharedVolumes=VOLUMES, accessPoints={"podTemplate": template})
+    pod = sample_manifest(OWNER, spec, Options("image:1"))["spec"]["template"]["spec"]
+    assert {"name": "_CONDOR_SHARED_VOLUMES", "value": mounted} in pod["containers"][0]["env"]
 
 
 def test_a_groups_own_volume_is_not_an_images_and_a_site_has_none():

@@ -6,7 +6,9 @@ from hashlib import sha256
 from pathlib import PurePosixPath
 
 from condorpool.job.runtime import RUNTIME
+from condorpool.job.volumes import format_volumes
 from condorpool.spec import PodRole, PoolSpec, User
+from condorpool.spec.volumes import mounted_volumes
 from condorpool.wire.identity import Role
 from condorpool_operator import names
 from condorpool_operator.decide.on_demand.classes import Model, Size, WorkerClass
@@ -48,6 +50,7 @@ class AccessPointWorkload:
             name=self.part,
             home=home_of(spec, owner),
             shared_volumes=spec.shared_volumes,
+            mounted=format_volumes(mounted_volumes(spec, spec.access_points)),
         )
         template = merged(self._overrides(user), spec.access_points.pod_template)
         role = PodRole.model_construct(

@@ -23,9 +23,11 @@ from condorpool.util.durable import replace_file
 from condorpool.wire.identity import CERTIFICATE, KEY, TRUST
 
 SECRETS = "/etc/condorpool/secrets"
+_VOLUMES = "_CONDOR_SHARED_VOLUMES"
+"""It goes into the profile, since it is true of this pool alone."""
 _NOT_THE_USERS = (
     *("POD_NAME", "POD_UID", "POD_INDEX", "CONDORPOOL_HOME", "CRYPTOGRAPHY_OPENSSL_NO_LEGACY"),
-    KUBE_VARIABLE,
+    *(KUBE_VARIABLE, _VOLUMES),
 )
 _PROFILE = """\
 # A login shell, as tmux starts, has just lost the PATH on which the tools are.
@@ -75,6 +77,7 @@ def _write_profile(daemon: Daemon, home: Path) -> DirectoryProfile:
         user=name_in_credential(str(credentials)),
         state=str(home / ".local/state/condorpool/access-point"),
         access_point=True,
+        shared_volumes=os.environ.get(_VOLUMES, ""),
     )
     replace_file(directory / OPTIONS, msgspec.json.encode(options))
     return DirectoryProfile(directory)

@@ -41,6 +41,8 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     network: str = CLUSTER
     filesystem_domain: str = ""
     """Set if the workers see this machine's files, so that jobs can run in place."""
+    shared_volumes: str | None = None
+    """All that an access point shares with the workers, as `SHARED_VOLUMES` lists it."""
     state: str = ""
     """Where the couriers keep their state; by default, below `state_home()`."""
     lock: str = ""

@@ -173,15 +173,16 @@ def context_of(
     environ = users_environment() if environ is None else environ
     layers = [*pool.settings(cached=True).layers(), environment_layer(environ)]
     own = knob_variables(environ)  # the pool's config cannot know what this machine mounts
+    options = pool.profile.options
+    volumes = own.get(KNOB, options.shared_volumes)
     return Context(
         owner=pool.user,
         cwd=os.getcwd(),
         environ=environ,
-        filesystem_domain=pool.profile.options.filesystem_domain
-        or own.get("FILESYSTEM_DOMAIN", ""),
+        filesystem_domain=options.filesystem_domain or own.get("FILESYSTEM_DOMAIN", ""),
         now=time.time(),
         config=Config([*layers, *overrides], "SUBMIT"),
-        shared_volumes=parse_volumes(own[KNOB]) if KNOB in own else None,
+        shared_volumes=None if volumes is None else parse_volumes(volumes),
     )
 
 
