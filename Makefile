@@ -16,7 +16,12 @@ demo: .venv/has-client  ## start a cluster and a pool, and run jobs on it
 demo-down:  ## remove the demo's cluster
 	@e2e/cluster down
 
-test: lint unit e2e  ## every check
+# e2e begins with the tests that mostly wait, so those that only compute run beside it.
+test: lint  ## every check
+	@$(MAKE) --no-print-directory unit ARGS='-m live'
+	@mkdir -p build
+	@nice -n 19 $(PYTEST) -m 'not live' > build/quick.log 2>&1 & quick=$$!; \
+	  e2e/run; e2e=$$?; wait $$quick; quick=$$?; cat build/quick.log; exit $$((e2e || quick))
 
 quick: lint  ## lint, and the tests that start no daemon
 	$(PYTEST) -n 2 -m 'not live' $(ARGS)
