@@ -107,3 +107,22 @@ def test_a_claim_that_is_being_deleted(pool):
 def test_an_unbound_volume(namespace):
     pool = namespace.pool(schedd={"storageClassName": "missing"}, workers={})
     assert "create the StorageClass missing" in complaint(pool, "is not bound")
+
+
+def memory(limit):
+    return {"resources": {"requests": {"memory": "8Mi"}, "limits": {"memory": limit}}}
+
+
+def test_a_schedd_runs_out_of_memory(namespace):
+    pool = namespace.pool(schedd=memory("16Mi"), workers={})  # too little to start
+    remedy = "raise spec.schedd.resources.limits.memory"
+    wait_for(lambda: pool.condition("MemorySufficient").get("reason") == "OOMKilled")
+    message = pool.condition("MemorySufficient")["message"]
+    assert message.endswith(f"at its limit of 16Mi: {remedy}")
+    wait_for(lambda: "at its limit of 16Mi" in pool.condition("Ready")["message"])
+    report = pool.condor("doctor", check=False).stdout
+    assert "at its limit of 16Mi" in report and remedy in report, report
+    assert any(event.startswith("OOMKilled: schedd-0") for event in namespace.events())
+
+    pool.patch(schedd=memory("512Mi"))
+    assert pool.ready().condition("MemorySufficient")["status"] == "True"

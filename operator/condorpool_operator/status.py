@@ -22,7 +22,8 @@ class Condition(_Part):
     """`Ready`: the collector, its shards, the negotiator and the schedds answer, and a worker has
     joined if any is wanted. `Valid`: the spec was accepted. `Reconciled`: Kubernetes took every
     write. `ConfigCurrent`: every daemon runs the current configuration. `PodsCurrent`: scaling
-    and upgrading are done. `VolumesSafe`: no schedd's claim is being deleted."""
+    and upgrading are done. `VolumesSafe`: no schedd's claim is being deleted. `MemorySufficient`:
+    no central daemon's container was killed for its memory in the last hour."""
     status: Literal["True", "False"]
     """Whether it holds."""
     reason: str

@@ -213,3 +213,4 @@ def test_a_plain_users_doctor_names_the_nodes_with_no_word_from_the_operator(mak
     assert report.returncode == 1
     assert "node under-collector-0 is dead or unreachable" in report.stdout
     assert "pod test-schedd-0 shows as Running on node under-schedd-0" in report.stdout
+    assert "unknown  the pods run" in report.stdout

@@ -1,3 +1,4 @@
+import pytest
 from prometheus_client import generate_latest
 
 from condorpool.classad import ClassAd
@@ -79,6 +80,30 @@ def test_each_refusal_and_warning_is_one_event():
         ("SuspectKnob", "did you mean", True),
     ]
     assert list(events(refused, status_of(facts, refused, 2))) == []
+
+
+@pytest.mark.parametrize("state", ["terminated", "waiting", "running"])
+def test_a_schedd_that_ran_out_of_memory_is_named_with_its_limit(state):
+    ended = {"terminated": {"reason": "OOMKilled", "finishedAt": "1970-01-01T00:00:05Z"}}
+    status = (
+        {"state": ended} if state == "terminated" else {"state": {state: {}}, "lastState": ended}
+    )
+    metadata = {"name": "p", "uid": "u", "creationTimestamp": "1970-01-01T00:00:00Z"}
+    body = {
+        "metadata": metadata | {"labels": {"condorpool.dev/role": "schedd"}},
+        "spec": {"containers": [{"name": "condor", "resources": {"limits": {"memory": "1Gi"}}}]},
+        "status": {"containerStatuses": [{"name": "condor", **status}]},
+    }
+    pod = Pod.of(body)._replace(ready=state == "running")
+    facts = FACTS._replace(central={"schedd-0": pod}, revisions={"schedd": ""})
+    killed = status_of(facts, SOUND, 9)
+    said = {each.type: each.message for each in killed.conditions if each.status == "False"}
+    assert ("Ready" in said) == (state != "running")
+    for kind in {"MemorySufficient"} | said.keys() & {"Ready"}:
+        assert said[kind].endswith("limit of 1Gi: raise spec.schedd.resources.limits.memory")
+    assert ("OOMKilled", said["MemorySufficient"], True) in events(SOUND, killed)
+    later = {each.type: each.status for each in status_of(facts, killed, 3606).conditions}
+    assert later["MemorySufficient"] == "True"
 
 
 def test_metrics_follow_a_pool_until_it_is_forgotten():

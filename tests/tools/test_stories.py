@@ -1,6 +1,8 @@
 """A job's story, its stderr and lost workers, on a real pool."""
 
+import re
 import time
+from signal import SIGCONT, SIGSTOP
 
 import pytest
 
@@ -77,3 +79,77 @@ def test_a_worker_that_is_killed_for_good_is_named(make_pool):
                 client.stderr_tail(cluster)
             pool.kill("schedd-0")
             pool.start("schedd-0")
+
+    why = pool.run("condor_why", cluster).stdout
+    assert why.startswith(f"Job {cluster}.0 is disconnected: the schedd lost touch with {machine}")
+    assert re.search(r"reruns at [\d:]+ \(in \d+ min\)", why)
+    warning = rf"lost touch with {machine} .* Disconnected.* job {cluster}\.0\. To rerun at \d"
+    assert re.search(warning, pool.run("condor_q").stderr)
+    assert not pool.run("condor_q", "-allusers", "-constraint", "false").stderr
+    assert not pool.run("condor_q", user="bob").stderr
+    assert re.search(warning, pool.run("condor_watch_q", "-exit", "any,running").stdout)
+    assert re.search(warning, pool.run("condorpool", "doctor", "-wait", 0, check=False).stdout)
+    wait_for(lambda: f"disconnected: {machine}" in pool.run("condor_status").stdout)
+
+    pool.start(name)  # on its disk, which proves the job gone
+    pool.job_when(cluster, "NumJobStarts == 2")
+    why = pool.run("condor_why", cluster).stdout
+    assert f"attempt 1 on {machine} was lost: its worker restarted" in why
+    assert f"{machine} is gone with 1 job(s): its worker restarted" in pool.log("schedd-0")
+    pool.run("condor_rm", cluster)
+    killing = f"sending SIGTERM to job {cluster}.0 of schedd-0 (attempt 2, of "
+    wait_for(lambda: killing in pool.log(name))
+
+
+def test_why_tells_the_story_of_a_finished_job_and_leaves_out_none_that_was_named(pool):
+    script = "printf \\\\033[2Joops >&2; exit 7"
+    cluster = pool.submit(shell_job(script, "max_retries = 1"), user="ann")
+    pool.finished(cluster)
+    lines = pool.run("condor_why", f"{cluster}.0", user="ann").stdout.splitlines()
+    assert [line.split()[2:4] for line in lines[2:-2]] == [
+        ["submitted", "by"],
+        *[["attempt", "1"]] * 2,
+        ["requeued:", "The"],
+        *[["attempt", "2"]] * 2,
+        ["completed"],
+    ]
+    assert lines[-2:] == ["  The stderr of attempt 2 ends with:", "  |  [2Joops"]
+    assert "oops" not in pool.run("condor_why", cluster, user="bob").stdout
+    held = pool.submit(shell_job("true", "hold = true"))
+    answers = pool.run("condor_why", f"{held}.0", f"{cluster}.0", "999.0").stdout
+    for words in ("is held", "with exit code 7", "999.0 is in neither"):
+        assert words in answers
+
+
+def test_no_tool_is_mute_or_sure_while_a_daemon_is_silent(make_pool):
+    pool = make_pool(schedd={"replicas": 2}, workers={}).start()
+    for schedd in ("schedd-0", "schedd-1"):
+        assert pool.submit(shell_job("true", "hold = true"), "-name", schedd) == 1
+    why = pool.run("condor_q", "-global", "-better-analyze", "1.0").stdout
+    for schedd in ("schedd-0", "schedd-1"):
+        assert f"Job 1.0 of {schedd} is held" in why
+        assert f"condor_release -name {schedd} 1.0" in why
+    assert "schedd-1" in pool.run("condor_history", "-name", "schedd-1").stderr
+
+    watch = ("condor_watch_q", "-name", "schedd-1")
+    with pool.on_terminal(*watch) as shows:
+        shows("1 held")
+        pool.signal("schedd-1", SIGSTOP)
+        try:
+            with pool.on_terminal("sh", "-c", "condor_q -name schedd-1 2>&1 || true") as q_shows:
+                q_shows("Waiting for schedd-1 to answer")
+                shows("Waiting for schedd-1: it does not answer. The figures are from")
+                pool.signal("schedd-1", SIGCONT)
+        finally:
+            pool.signal("schedd-1", SIGCONT)
+        shows("The figures are current")
+        pool.run("condor_rm", "-name", "schedd-1", 1)
+
+    pool.kill("schedd-1")
+    wait_for(lambda: "no word from schedd-1," in pool.run("condor_userprio").stderr)
+    idle = pool.submit(shell_job("true"), "-name", "schedd-0")
+    pool.kill("collector")
+    why = ("condor_why", "-name", "schedd-0", idle)
+    wait_for(lambda: "whether another could is unknown" in pool.run(*why).stdout)
+    pool.start("collector")
+    assert "has just started" in pool.run("condor_status").stderr

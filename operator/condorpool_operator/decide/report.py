@@ -12,7 +12,7 @@ from condorpool.spec import ON_DEMAND
 from condorpool.wire.settings import CLUSTER, OUTSIDE, Settings
 from condorpool_operator.decide.groups import Group
 from condorpool_operator.decide.keyring import Keyring
-from condorpool_operator.kube.objects import Pod
+from condorpool_operator.kube.objects import OomKill, Pod
 from condorpool_operator.names import Owner
 from condorpool_operator.status import (
     CertificateStatus,
@@ -28,6 +28,9 @@ from condorpool_operator.view import View, Worker
 
 MAX_MESSAGE = 2000
 _NEED_AN_ADMIN = ("NodeLost", "ScheddHalted")
+_TOLD_IN_EVENTS = ("Valid", "Reconciled", "VolumesSafe", "MemorySufficient")
+OOM_LIFETIME = 3600.0
+"""Seconds for which an out-of-memory kill counts, though the daemon runs again."""
 
 
 class Facts(NamedTuple):
@@ -82,6 +85,7 @@ def status_of(facts: Facts, before: PoolStatus, now: float) -> PoolStatus:
         "ConfigCurrent": _config_current(config),
         "PodsCurrent": _pods_current(facts),
         "VolumesSafe": _volumes_safe(facts),
+        "MemorySufficient": _memory_sufficient(facts, now),
     }
     outside = settings.networks.get(OUTSIDE) if settings else None
     isolation = {worker.ad.text("JobIsolation") for worker in view.workers.values()} - {""}
@@ -115,7 +119,7 @@ def events(before: PoolStatus, after: PoolStatus) -> Iterator[tuple[str, str, bo
             )
         else:
             changed = condition.message != old.message if old else not holds
-            is_news = changed and condition.type in ("Valid", "Reconciled", "VolumesSafe")
+            is_news = changed and condition.type in _TOLD_IN_EVENTS
         if is_news:
             yield condition.reason, condition.message, not holds
     for warning in after.config.warnings if after.config else ():
@@ -175,7 +179,28 @@ def _why_unready(pod: Pod | None, refusal: str) -> str:
         return refusal or "it does not exist"
     if pod.unreported:
         return f"its node {pod.node} is unreachable"
+    if pod.oom_kill and not pod.running:
+        return f"it {_out_of_memory(pod, pod.oom_kill)}"
     return pod.problem or "it is not ready"
+
+
+def _memory_sufficient(facts: Facts, now: float) -> _ConditionState:
+    """A daemon that is back within seconds leaves `Ready` no time to say why it went."""
+    killed = [
+        f"{name} {_out_of_memory(pod, pod.oom_kill)}"
+        for name, pod in facts.central.items()
+        if pod and pod.oom_kill and now - pod.oom_kill.time < OOM_LIFETIME
+    ]
+    if killed:
+        return _ConditionState(False, "OOMKilled", "; ".join(killed))
+    return _ConditionState(True, "Sufficient", "no central daemon has lately run out of memory")
+
+
+def _out_of_memory(pod: Pod, kill: OomKill) -> str:
+    what, field = f"ran out of memory at {timestamp(kill.time)}", f"spec.{pod.role}.resources"
+    if kill.limit:
+        return f"{what}, at its limit of {kill.limit}: raise {field}.limits.memory"
+    return f"{what}, as its node {pod.node} had none left: raise {field}.requests.memory"
 
 
 def _volumes_safe(facts: Facts) -> _ConditionState:

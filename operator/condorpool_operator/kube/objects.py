@@ -85,6 +85,14 @@ def secret_files(secret: Object) -> dict[str, str]:
     return {name: b64decode(text).decode(errors="replace") for name, text in data.items()}
 
 
+class OomKill(NamedTuple):
+    """The kernel's killing of a container for its memory."""
+
+    time: float
+    limit: str
+    """Empty if it has none, so that its node ran out."""
+
+
 class Pod(NamedTuple):
     """The fields of a Pod that the operator decides by."""
 
@@ -117,6 +125,8 @@ class Pod(NamedTuple):
     problem: str = ""
     image_error: str = ""
     """Why the kubelet cannot pull or start its daemon's image."""
+    oom_kill: OomKill | None = None
+    """If that is how its daemon last ended."""
     marked_busy: bool = False
     marked_credential: str = ""
 
@@ -154,6 +164,7 @@ class Pod(NamedTuple):
             unreported=is_marked and not dig(body, "spec", "readinessGates"),
             problem=_problem(status),
             image_error=_image_error(status),
+            oom_kill=_oom_kill(body),
             marked_busy=names.BUSY in labels,
             marked_credential=dig(metadata, "annotations", names.CREDENTIAL, default=""),
         )
@@ -198,6 +209,19 @@ def _image_error(status: Object) -> str:
     ours = [each for each in status.get("containerStatuses", []) if each["name"] == names.CONTAINER]
     problem = _problem({"containerStatuses": ours})
     return "" if "pull QPS exceeded" in problem else problem  # the kubelet's own rate limit
+
+
+def _oom_kill(body: Object) -> OomKill | None:
+    def ours(*path: str) -> Object | None:
+        listed = dig(body, *path, default=[])
+        return next((each for each in listed if each["name"] == names.CONTAINER), None)
+
+    status = ours("status", "containerStatuses")
+    ended = dig(status, "state", "terminated") or dig(status, "lastState", "terminated")
+    if dig(ended, "reason") != "OOMKilled":
+        return None
+    limit = dig(ours("spec", "containers"), "resources", "limits", "memory", default="")
+    return OomKill(_seconds(ended.get("finishedAt")), limit)
 
 
 def _last_words(container: Object) -> str:

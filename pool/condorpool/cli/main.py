@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from typing import NoReturn
 
@@ -12,6 +13,11 @@ from condorpool.errors import Error
 from condorpool.util.suggest import did_you_mean
 
 _KUBECTL = "kubectl condor"
+_PROMPT = {
+    *("q", "history", "status", "userprio", "why", "config_val"),
+    *("rm", "hold", "release", "vacate_job", "qedit", "prio"),
+}
+"""The commands that are expected to end at once. On a terminal, they say what they wait for."""
 _SIGINT_STATUS, _SIGPIPE_STATUS = 130, 141
 """As a shell reports these signals. Importing `signal` would slow every command."""
 
@@ -71,5 +77,10 @@ def _dispatch(program: str, argv: list[str]) -> int:
         raise Error(f"there is no command {argv[0]!r}; {hint}")
     if argv[1:] in (["-version"], ["--version"]):
         return _dispatch(program, ["version"])
-    status: int = import_module(f"condorpool.cli.commands.{name}").main(argv[1:])
-    return status
+    command: Callable[[list[str]], int] = import_module(f"condorpool.cli.commands.{name}").main
+    if name not in _PROMPT or not os.isatty(2):
+        return command(argv[1:])
+    from condorpool.client.waiting import noticing_silence
+
+    with noticing_silence(lambda peer: print(f"Waiting for {peer} to answer...", file=sys.stderr)):
+        return command(argv[1:])

@@ -1,5 +1,6 @@
 """The negotiator's part of the API: submitters' usage and priorities."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from condorpool.classad import ClassAd
@@ -16,6 +17,8 @@ class Shares(NamedTuple):
     groups: list[ClassAd]
     limits: list[ClassAd]
     """Concurrency limits: Name, InUse and, if there is one, Limit."""
+    unheard: Sequence[str] = ()
+    """The schedds that the negotiator hears nothing of. Their jobs may be counted wrongly."""
 
 
 class Accountant:
@@ -27,7 +30,8 @@ class Accountant:
     def shares(self) -> Shares:
         found = self._pool._call(NEGOTIATOR, QueryShares())
         parts = found.submitters, found.groups, found.limits
-        return Shares(*(list(map(ClassAd, ads)) for ads in parts))
+        submitters, groups, limits = (list(map(ClassAd, ads)) for ads in parts)
+        return Shares(submitters, groups, limits, found.unheard)
 
     def set_factor(self, user: str, factor: float) -> None:
         self._edit("factor", user, factor)

@@ -1,7 +1,8 @@
 """Why jobs are not running, and what would help, in a few plain lines for each."""
 
 import errno
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import islice
 
@@ -9,8 +10,9 @@ from condorpool.classad import ClassAd
 from condorpool.client.agent_state.state_dir import start_agents
 from condorpool.client.job_queue import JobQueue
 from condorpool.client.links import NEGOTIATOR
+from condorpool.client.stories import DisconnectedJob, lost_workers_of, moment, story
 from condorpool.errors import Error
-from condorpool.job import HoldCode, Status
+from condorpool.job import HoldCode, JobId, Status
 from condorpool.wire.errors import Refused, Unreachable
 from condorpool.wire.messages.delivery import ExplainTransfer
 from condorpool.wire.messages.negotiator import CheckJobs, Explain
@@ -20,6 +22,7 @@ MAX_CLUSTERS = 20
 TIMEOUT = 20.0
 """Seconds to wait for the negotiator."""
 
+_JOB_TOOLS = re.compile(r"\bcondor_(release|qedit|rm|hold|transfer_data|tail)(?= [-\d])")
 _RESUBMIT = "Correct the submit file and submit again, or mend the cause and run {release}."
 _REMEDIES: dict[int, str] = {
     HoldCode.USER_REQUEST: "To let it run: {release}",
@@ -70,13 +73,86 @@ class _Negotiator:
 
 def explain(pool: JobQueue, selection: Selection) -> list[list[str]]:
     """The lines about each job that stands for the selection."""
-    jobs = list(_samples(pool, selection))
-    if not jobs and selection.jobs:
-        jobs = list(pool.history(selection, limit=len(selection.jobs)))
-        if not jobs:
-            raise Error(f"{pool.schedd} has no such job, in its queue or in its history")
+    return [lines for _, lines in explain_each(pool, selection)]
+
+
+def explain_each(pool: JobQueue, selection: Selection) -> list[tuple[JobId, list[str]]]:
+    """The same, each with the id of its job."""
+    lost = {each.job: each for worker in lost_workers_of(pool, selection) for each in worker.jobs}
+    jobs = {_id(job): job for job in _samples(pool, selection)}
+    # One job of a cluster stands for those that are disconnected.
+    firsts = {id[0]: id for id in sorted(lost, key=lambda id: (id in jobs, -id[1]))}
+    if unseen := [id for id in firsts.values() if id not in jobs][:MAX_CLUSTERS]:
+        jobs |= {_id(job): job for job in pool.jobs(*unseen)}
+    absent = _absent(selection, jobs)
+    for id in absent:
+        ended = pool.history(id, constraint=selection.constraint, limit=1)
+        jobs |= {_id(job): job for job in ended}
     negotiator = _Negotiator(pool)
-    return [_answer(pool, job, negotiator) for job in jobs]
+    answers = [
+        (id, _disconnected(pool, job, lost[id]) if id in lost else _answer(pool, job, negotiator))
+        for id, job in jobs.items()
+    ]
+    unknown = [] if selection.constraint else _absent(Selection(absent), jobs)
+    told = [(id, _forgotten(pool, id)) for id in unknown]
+    if selection.jobs and not (answers or any(lines for _, lines in told)):
+        raise Error(f"{pool.schedd} has no such job, in its queue or in its history{_others(pool)}")
+    for id, lines in told:
+        answers.append((id, lines or [f"Job {_name(id)} is in neither the queue nor the history."]))
+    if len(pool.profile.schedds()) > 1:
+        return [(id, _with_schedd(lines, pool.schedd)) for id, lines in answers]
+    return answers
+
+
+def _id(job: ClassAd) -> JobId:
+    return job.integer("ClusterId"), job.integer("ProcId")
+
+
+def _name(id: JobId) -> str:
+    return str(id[0]) if id[1] == WHOLE_CLUSTER else f"{id[0]}.{id[1]}"
+
+
+def _absent(selection: Selection, jobs: Collection[JobId]) -> list[JobId]:
+    """The ids and clusters that were named, and that none of these jobs stands for."""
+    clusters = {(cluster, WHOLE_CLUSTER) for cluster, _ in jobs}
+    named = list(dict.fromkeys(selection.jobs))
+    if any(proc == WHOLE_CLUSTER for _, proc in named):  # then all were sampled by cluster
+        named = [id for id in named[:MAX_CLUSTERS] if (id[0], WHOLE_CLUSTER) not in clusters]
+    return [id for id in named if id not in jobs]
+
+
+def _forgotten(pool: JobQueue, id: JobId) -> list[str]:
+    with suppress(Refused):
+        return ["Job {}.{} has left the history.".format(*story(pool, id).job)]
+    return []
+
+
+def _others(pool: JobQueue) -> str:
+    others = [name for name in pool.profile.schedds() if name != pool.schedd]
+    return f"; -name asks {' or '.join(others)}" if others else ""
+
+
+def _with_schedd(lines: list[str], schedd: str) -> list[str]:
+    """Each schedd numbers its own jobs, so a command without -name could strike another."""
+    first = re.sub(r"^Job \S+", lambda found: f"{found[0]} of {schedd}", lines[0])
+    return [first, *(_JOB_TOOLS.sub(lambda t: f"{t[0]} -name {schedd}", one) for one in lines[1:])]
+
+
+def _disconnected(pool: JobQueue, job: ClassAd, lost: DisconnectedJob) -> list[str]:
+    silence = f"the schedd lost touch with {lost.worker} at {moment(lost.since)}."
+    if not lost.reruns:
+        return [
+            *_answer(pool, job, _Negotiator(pool)),
+            f"Its last attempt may still run: {silence}",
+            f"That is given up at {moment(lost.lease_ends)}, unless the worker is back.",
+        ]
+    has_ended = job.integer("JobStatus") == Status.TRANSFERRING_OUTPUT
+    return [
+        f"Job {_name(lost.job)} is disconnected: {silence}",
+        *(_transfer(pool, job) if has_ended else ["It may or may not be running there."]),
+        f"Unless the worker is back, the job reruns at {moment(lost.lease_ends)}, when its lease "
+        "ends; or sooner, on proof that the worker is dead.",
+    ]
 
 
 def analyze_match(pool: JobQueue, job: ClassAd) -> list[str]:

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from condorpool.client.memory import Memory
 from condorpool.client.profile import Profile
+from condorpool.client.waiting import awaited, waiting_for
 from condorpool.wire.blocking import CALL_TIMEOUT, BlockingConnection
 from condorpool.wire.errors import Unreachable, WireError
 from condorpool.wire.identity import Role
@@ -103,13 +104,17 @@ class Links:
 
     def call(self, peer: str, request: Request[R], timeout: float = CALL_TIMEOUT) -> R:
         """If a kept connection turns out to be dead, the request is repeated on a new one."""
-        if self._kept(peer):
-            with suppress(Unreachable), self.borrow(peer) as connection:
+        with waiting_for(peer):
+            if self._kept(peer):
+                with suppress(Unreachable), self.borrow(peer) as connection:
+                    return connection.call(request, timeout)
+            with self.borrow(peer) as connection:
                 return connection.call(request, timeout)
-        with self.borrow(peer) as connection:
-            return connection.call(request, timeout)
 
     def stream(self, peer: str, request: Stream[R], timeout: float = CALL_TIMEOUT) -> Iterator[R]:
+        return awaited(peer, self._stream(peer, request, timeout))
+
+    def _stream(self, peer: str, request: Stream[R], timeout: float) -> Iterator[R]:
         may_repeat = bool(self._kept(peer))
         try:
             with self.borrow(peer) as connection:
@@ -119,7 +124,7 @@ class Links:
         except Unreachable:
             if not may_repeat:
                 raise
-            yield from self.stream(peer, request, timeout)
+            yield from self._stream(peer, request, timeout)
 
     @contextmanager
     def borrow(self, peer: str) -> Iterator[BlockingConnection]:

@@ -1,9 +1,14 @@
 """What has happened to a job, and which jobs are out of touch: the types that `Pool` returns."""
 
+import time
+
+from msgspec.structs import replace
+
 from condorpool.client.job_queue import JobQueue
-from condorpool.client.selection import select
+from condorpool.client.selection import WHOLE_CLUSTER, Selection, select
 from condorpool.errors import Error
 from condorpool.job import JobId
+from condorpool.wire.errors import Refused
 from condorpool.wire.messages import stories
 from condorpool.wire.messages.stories import DisconnectedJob as DisconnectedJob
 from condorpool.wire.messages.stories import JobAttempt as JobAttempt
@@ -31,3 +36,38 @@ def one_job(job: int | JobId | str) -> JobId:
     if len(ids := select([job]).jobs) != 1:
         raise Error(f"{job!r} is not a job id: expected CLUSTER or CLUSTER.PROCESS")
     return ids[0][0], max(ids[0][1], 0)
+
+
+def lost_workers_of(queue: JobQueue, selection: Selection) -> list[LostWorker]:
+    """Those with selected jobs, each with only these. An older schedd knows of none."""
+    try:
+        workers = lost_workers(queue)
+    except Refused:
+        return []
+    named, owners = set(selection.jobs), set(selection.owners)
+    ids = [
+        each.job
+        for worker in workers
+        for each in worker.jobs
+        if not (named or owners)
+        or each.owner in owners
+        or not named.isdisjoint([each.job, (each.job[0], WHOLE_CLUSTER)])
+    ]
+    if not ids:
+        return []
+    only_these = replace(selection, jobs=ids, owners=[])
+    ads = queue.jobs(only_these, attributes=["ClusterId", "ProcId"])
+    found = {(ad.integer("ClusterId"), ad.integer("ProcId")) for ad in ads}
+    narrowed = (replace(w, jobs=[each for each in w.jobs if each.job in found]) for w in workers)
+    return [worker for worker in narrowed if worker.jobs]
+
+
+def moment(when: float) -> str:
+    """A time for people, such as `14:05:09 (in 18 min)`."""
+    seconds = abs(ahead := when - time.time())
+    if seconds < 120:
+        span = f"{seconds:.0f} s"
+    else:
+        span = f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"
+    clock = time.strftime("%H:%M:%S" if seconds < 43200 else "%m/%d %H:%M", time.localtime(when))
+    return f"{clock} (in {span})" if ahead > 0 else f"{clock} ({span} ago)"

@@ -45,6 +45,7 @@ from condorpool.wire.messages.negotiator import (
     QueryBounds,
     QueryShares,
     RetireClaims,
+    Shares,
     Significant,
 )
 from condorpool.wire.messages.shard import Change
@@ -110,7 +111,7 @@ class Server:
         routes.on(Explain, self._explain)
         routes.on(CheckJobs, self._check)
         routes.on(FindUnknown, self._find_unknown)
-        routes.on(QueryShares, lambda *_: reports.shares(self._pool, _now()))
+        routes.on(QueryShares, self._shares)
         routes.on(QueryBounds, lambda _, query: reports.bounds(self._pool, query.jobs, _now()))
         routes.on(EditAccount, self._edit)
         routes.on(GetSavedState, self._saver.answer)
@@ -268,6 +269,12 @@ class Server:
         if not self._synced:
             return ["" for _ in jobs]
         return [await result_of(check(self._pool.inventory, job)) for job in jobs]
+
+    def _shares(self, *_: object) -> Shares:
+        shares = reports.shares(self._pool, _now())
+        heard = {name for name, each in self._pool.schedds.items() if not each.silent}
+        shares.unheard = sorted(self._daemon.network.schedds.keys() - (heard & self._links.keys()))
+        return shares
 
     def _find_unknown(self, _: Connection, request: FindUnknown) -> list[str]:
         known = {*self._links, *(slot.machine for slot in self._pool.inventory.slots.values())}

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 
 from condorpool.classad import Attrs, Expr
 from condorpool.daemon.uplink import Uplink
@@ -30,6 +31,8 @@ LEAST_HISTORY = 1000
 """Older jobs are forgotten early while the queue file takes over half of its volume."""
 MAX_STORIES, STORIES_SHARE = 256 << 20, 0.02
 """The most that jobs' stories keep: in bytes, and as a share of the volume."""
+MAX_NAMED = 50
+"""Lost workers in the schedd's ad."""
 EXPIRY_INTERVAL = 600
 _STORY_SLICES = 20
 _SWEEP_SLICE, _TRIM_SLICE, _SHRINK_SLICE = 50, 2000, 500
@@ -153,6 +156,7 @@ def _origin(schedd: Schedd) -> Attrs:
 
 def _scheduler_ad(schedd: Schedd, users: int) -> Attrs:
     daemon, totals = schedd.daemon, totals_of(schedd.queue.totals())
+    lost = (each.name for each in schedd.state.workers.values() if each.attempts and not each.link)
     return (
         daemon.ad()
         | _origin(schedd)
@@ -173,6 +177,7 @@ def _scheduler_ad(schedd: Schedd, users: int) -> Attrs:
             "TotalRemovedJobs": totals[Status.REMOVED],
             "Autoclusters": len(schedd.queue.autoclusters.by_id),
             "Claims": len(schedd.state.claims),
+            "LostWorkers": ",".join(sorted(islice(lost, MAX_NAMED))),
             "SpoolFreeMiB": schedd.volume.usage().free >> 20,
             "SpoolSizeMiB": schedd.volume.usage().size >> 20,
             "StorageTrouble": schedd.journal.error,

@@ -176,6 +176,7 @@ class Server:
         starter = self._starter
         match instruction:
             case events.Signal(key, number):
+                self._log_signal(key, number)
                 starter.signal(key, number)
             case events.Checkpoint(key):
                 starter.checkpoint(key)
@@ -183,6 +184,18 @@ class Server:
                 starter.abandon(key)
             case events.Exit():
                 self._done.set()
+
+    def _log_signal(self, key: events.Key, number: int) -> None:
+        if (run := self._state.runs.get(key)) and run.verdict:
+            log.info(
+                "sending %s to job %d.%d of %s (attempt %d, of %s): %s",
+                signal.Signals(number).name,
+                *key.attempt[:2],
+                key.schedd,
+                key.attempt.number,
+                run.job.text("Owner"),
+                run.verdict.reason,
+            )
 
     def _collect(self, key: events.Key, wanted: events.Wanted) -> None:
         if verdict := self._state.runs[key].verdict:

@@ -14,7 +14,8 @@ from condorpool.client import lookup
 from condorpool.client.following import Follower
 from condorpool.client.job_queue import ClusterSummary
 from condorpool.client.pool import Pool
-from condorpool.client.selection import Selection
+from condorpool.client.selection import Selection, select
+from condorpool.client.stories import LostWorker, lost_workers_of
 from condorpool.job import Status
 from condorpool.userlog.reader import LogReader
 from condorpool.views.batches import Batch, batches_of, dag_ending, is_dag
@@ -44,6 +45,15 @@ class QueueWatch:
             return [_tally(f"ID: {one.id}", *batches_of([one])) for one in clusters]
         shared = len({batch.head.text("Owner") for batch in batches}) > 1
         return [_tally(f"{b.head.text('Owner')} " * shared + b.name, b) for b in batches]
+
+    @property
+    def schedd(self) -> str:
+        """Its name, if the pool has others."""
+        return self._pool.schedd if len(self._pool.profile.schedds()) > 1 else ""
+
+    def lost_workers(self) -> list[LostWorker]:
+        """Those with jobs of the last look."""
+        return lost_workers_of(self._pool, select(self._shown)) if self._shown else []
 
     def _require_record(self, gone: list[ClusterSummary]) -> None:
         """A cluster that a restored queue has forgotten is not done. A DAG reruns its own."""

@@ -42,6 +42,8 @@ class BlockingConnection:
         except ssl.SSLCertVerificationError as error:
             cause = f"its certificate is not good under this credential ({error.verify_message})"
             raise Unreachable(f"cannot reach {self._peer}: {cause}") from error
+        except TimeoutError as error:
+            raise Unreachable(f"cannot reach {self._peer}: no answer in {timeout:.0f} s") from error
         except OSError as error:
             raise Unreachable(f"cannot reach {self._peer}: {error.strerror or error}") from error
         if (found := Identity.of_peer(self._socket).role) != role:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from condorpool.cli.doctor.cluster_checks import ClusterChecks
 from condorpool.cli.doctor.diagnosis import Fault
+from condorpool.cli.doctor.nodes import NODES, PODS
 from condorpool.cli.doctor.pool_checks import Untried, daemon_faults, probe_faults
 from condorpool.cli.options import Command, Option, UsageError
 from condorpool.client.kube.discovery import locate
@@ -86,11 +87,11 @@ def _cluster(selection: Selection) -> tuple[list[Stage], Callable[[], Pool]]:
     def parts() -> dict[str, Check]:
         examine.read()
         return {
-            "the nodes are alive": examine.nodes,
+            NODES: examine.nodes,
             "the operator runs": examine.operator,
             "the spec is accepted and applied": examine.spec,
             "the volumes are bound, and kept": examine.volumes,
-            "the pods run": examine.pods,
+            PODS: examine.pods,
             DAEMONS: examine.daemons,
         }
 
@@ -141,9 +142,12 @@ def _finding(check: Check) -> Finding:
 
 def _report(findings: dict[str, Finding], could_wait: bool) -> bool:
     """Print the verdicts and the faults, and tell whether there were none."""
+    doubted = {c for each in findings.values() for fault in each.faults for c in fault.doubts}
     for claim, (faults, skipped) in findings.items():
         if skipped:
             _print("skipped", f"{claim} ({skipped})")
+        elif claim in doubted and not faults:
+            _print("unknown", f"{claim} (Kubernetes says so, but may be a minute behind)")
         else:
             _print("FAILED" if faults else "ok", claim)
     shown = [fault for finding in findings.values() for fault in finding.faults[:MAX_SHOWN]]

@@ -62,6 +62,8 @@ def main(argv: list[str]) -> int:
         if printer:
             printer.print(_records(pool, arguments, printer.attributes))
         else:
+            if isinstance(pool, Pool) and len(pool.profile.schedds()) > 1:
+                print(f"-- Schedd: {pool.schedd}; -name asks another", file=sys.stderr)
             layout = HISTORY + custom.appended_columns(arguments)
             ads = _records(pool, arguments, attributes_of(layout))
             sys.stdout.writelines(laid_out(layout, ads, line_width(arguments)))

@@ -7,7 +7,8 @@ fetch only the attributes that they show, and print them as they arrive.
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -100,19 +101,17 @@ def main(argv: list[str]) -> int:
         _show_files(JobFiles(flags), selection, printer, arguments)
         return 0
     with chosen_pool(arguments) as pool:
-        schedds = _Schedds(pool, arguments.has("global", "submitter"))
-        if arguments.has("dag"):
-            selection = _with_nodes(pool, selection)
+        schedds = _Schedds(pool, arguments.has("global", "submitter"), arguments.has("dag"))
         if arguments.has("better-analyze") and arguments.has(*_OF_SLOTS):
-            _analyze(pool, selection, arguments)
+            _analyze(pool, schedds.widened(pool, selection), arguments)
         elif arguments.has("better-analyze"):
             from condorpool.cli.commands import why
 
-            why.report(pool, selection)
+            schedds.show(why.report, selection)
         elif printer:
             printer.print(schedds.jobs(selection, printer.attributes, limit_of(arguments)))
         else:
-            schedds.show(selection, arguments)
+            schedds.show(partial(_show_queue, arguments=arguments), selection)
     return 1 if schedds.silent else 0
 
 
@@ -170,25 +169,31 @@ def _slots(arguments: Arguments) -> list[ClassAd]:
 class _Schedds:
     """The schedds to query. One that does not answer does not hide the others' jobs."""
 
-    def __init__(self, pool: Pool, every: bool) -> None:
+    def __init__(self, pool: Pool, every: bool, with_nodes: bool) -> None:
         self._pools = [pool.at(name) for name in pool.schedds] if every else [pool.at(pool.schedd)]
+        self._with_nodes = with_nodes
         self.silent = False
+
+    def widened(self, pool: Pool, selection: Selection) -> Selection:
+        """Each schedd numbers its own jobs, so each has other nodes under an id."""
+        return _with_nodes(pool, selection) if self._with_nodes else selection
 
     def jobs(
         self, selection: Selection, attributes: list[str] | None, limit: int | None
     ) -> Iterator[ClassAd]:
         for pool in self._pools:
             try:
-                for job in pool.jobs(selection, attributes=attributes, limit=limit):
+                wanted = self.widened(pool, selection)
+                for job in pool.jobs(wanted, attributes=attributes, limit=limit):
                     job["ServerTime"] = int(time.time())
                     yield job
             except Unreachable as error:
                 self._report(pool, error)
 
-    def show(self, selection: Selection, arguments: Arguments) -> None:
+    def show(self, view: Callable[[Pool, Selection], None], selection: Selection) -> None:
         for pool in self._pools:
             try:
-                _show_queue(pool, selection, arguments)
+                view(pool, self.widened(pool, selection))
             except Unreachable as error:
                 self._report(pool, error)
 
@@ -200,13 +205,26 @@ class _Schedds:
 def _show_queue(pool: Pool, selection: Selection, arguments: Arguments) -> None:
     everyone = pool.totals()
     title = f"Schedd: {pool.schedd} : <{pool.profile.pool_name()}>"
-    if (counts := _show_table(pool, title, selection, arguments)) is None:
-        return
-    print(jobs.total_line("query", counts))
-    if selection.mine:
-        own = count_jobs(pool.summaries(Selection(owners=[pool.user])))
-        print(jobs.total_line(pool.user, own))
-    print(jobs.total_line("all users", everyone), end="\n\n")
+    if (counts := _show_table(pool, title, selection, arguments)) is not None:
+        print(jobs.total_line("query", counts))
+        if selection.mine:
+            own = count_jobs(pool.summaries(Selection(owners=[pool.user])))
+            print(jobs.total_line(pool.user, own))
+        print(jobs.total_line("all users", everyone), end="\n\n")
+    if everyone[Status.RUNNING]:
+        _warn_of_lost_workers(pool, _with_nodes(pool, selection))
+
+
+def _warn_of_lost_workers(pool: Pool, selection: Selection) -> None:
+    """The tables count their jobs as running, as programs that read HTCondor's expect."""
+    from condorpool.client.stories import lost_workers_of
+
+    if workers := lost_workers_of(pool, selection):
+        from condorpool.views.stories import lost_worker_lines
+
+        sys.stdout.flush()
+        for line in lost_worker_lines(workers):
+            print(f"WARNING: {printable(line)}", file=sys.stderr)
 
 
 def _show_table(

@@ -3,8 +3,10 @@
 If a shard is silent, what the others have is shown, and then an error says that it is partial.
 """
 
+import os
 import re
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import NamedTuple
@@ -81,7 +83,10 @@ _VIEWS = {
 _PROBLEMS = {
     "UnreachableWorkers": "Unreachable workers, which get no jobs for now",
     "SilentSchedds": "Silent schedds, which get no slots for now",
+    "LostWorkers": "Lost workers, whose jobs are disconnected",
 }
+REPORTING_TIME = 15
+"""Seconds after a collector's start in which running daemons may not yet have reported to it."""
 
 
 def main(argv: list[str]) -> int:
@@ -119,6 +124,8 @@ def _print_custom(
     printer.print(ads)
     if failure:
         raise failure
+    if pool and not (ads or view.constraint):
+        _warn_of_a_new_collector(pool)
 
 
 def _print_slot_totals(pool: Pool, view: _View) -> None:
@@ -133,6 +140,8 @@ def _print_slot_totals(pool: Pool, view: _View) -> None:
     sys.stdout.writelines(slots.state_totals((group.ad, group.size) for group in groups))
     if failure:
         raise failure
+    if os.isatty(2) or not (groups or view.constraint):
+        _warn_of_a_new_collector(pool)
 
 
 def _print_table(pool: Pool | None, view: _View, arguments: Arguments) -> None:
@@ -150,6 +159,17 @@ def _print_table(pool: Pool | None, view: _View, arguments: Arguments) -> None:
         raise failure
     if pool:
         sys.stdout.writelines(_problems(pool))
+        if os.isatty(2) or not (ads or view.constraint):
+            _warn_of_a_new_collector(pool)
+
+
+def _warn_of_a_new_collector(pool: Pool) -> None:
+    """It keeps no ads over a restart. A script hears this only if the pool seems to be empty."""
+    ads = pool.ads("Collector", attributes=["DaemonStartTime"])
+    started = max((ad.integer("DaemonStartTime") for ad in ads), default=time.time())
+    if time.time() - started < REPORTING_TIME:
+        sys.stdout.flush()
+        print("WARNING: the collector has just started, so ads may be missing", file=sys.stderr)
 
 
 def _totals(view: _View, ads: list[ClassAd]) -> list[str]:
@@ -160,10 +180,10 @@ def _totals(view: _View, ads: list[ClassAd]) -> list[str]:
 
 
 def _problems(pool: Pool) -> Iterator[str]:
-    for negotiator in pool.ads("Negotiator", attributes=_PROBLEMS):
-        for attribute, meaning in _PROBLEMS.items():
-            if names := negotiator.text(attribute):
-                yield f"\n{meaning}: {printable(names).replace(',', ', ')}\n"
+    daemons = list(pool.ads("Negotiator", "Scheduler", attributes=_PROBLEMS))
+    for attribute, meaning in _PROBLEMS.items():
+        if names := {name for ad in daemons for name in ad.text(attribute).split(",") if name}:
+            yield f"\n{meaning}: {printable(', '.join(sorted(names)))}\n"
 
 
 def _fetch(

@@ -144,6 +144,12 @@ def main(argv: list[str]) -> int:
             for ad in shares.submitters:
                 ad["Name"] = f"{ad.text('Name')}@{domain}"
             _show(shares, arguments)
+            if unheard := ", ".join(shares.unheard):
+                sys.stdout.flush()
+                doubt = "so its idle jobs and what it has in use may be wrong here"
+                print(
+                    f"WARNING: the negotiator has no word from {unheard}, {doubt}", file=sys.stderr
+                )
     return 0
 
 

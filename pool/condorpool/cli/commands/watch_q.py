@@ -12,8 +12,10 @@ from condorpool.client.agent_state.state_dir import revive_agents
 from condorpool.client.locating import profile_at_hand
 from condorpool.client.pool import Pool, connect, pools_of
 from condorpool.client.selection import parse_job_id, select
+from condorpool.client.waiting import noticing_silence
 from condorpool.errors import Error
 from condorpool.views.batches import Batch
+from condorpool.views.outages import Outages
 from condorpool.views.progress import Bars, Tally
 from condorpool.views.watching import LogWatch, QueueWatch
 from condorpool.wire.errors import Unreachable
@@ -67,33 +69,42 @@ def main(argv: list[str]) -> int:
         if logs := arguments.values("files"):
             return _watch(_log_look(logs), exits, interval)
         pool = stack.enter_context(connect(schedd=arguments.value("schedd") or None))
-        return _watch(_queue_look(pool, arguments), exits, interval)
+        watch = _queue_watch(pool, arguments)
+
+        def look() -> list[Tally]:
+            # Jobs stay queued until their outputs are delivered.
+            revive_agents(pool.profile, waiting=True)
+            return watch.look()
+
+        return _watch(look, exits, interval, watch)
 
 
-def _watch(look: _Look, exits: list[_Exit], interval: float) -> int:
-    tallies = look()
-    with Bars() as bars:
+def _watch(
+    look: _Look, exits: list[_Exit], interval: float, queue: QueueWatch | None = None
+) -> int:
+    with Bars() as bars, noticing_silence((outages := Outages(bars.say, queue)).silent):
+        tallies = look()
+        if queue and queue.schedd:
+            bars.say(f"-- Schedd: {queue.schedd}; -name watches another")
         if not tallies:
             bars.say("No jobs found.")
         while True:
+            outages.answered(has_running_jobs=any(tally.running for tally in tallies))
             bars.show(_fitted(tallies))
             total = _sum("Total", tallies)
             if due := [each for each in exits if each.is_due(total)]:
                 return due[0].status
             time.sleep(interval)
-            tallies = _look_with_retries(look, bars, interval)
+            tallies = _look_with_retries(look, outages, interval)
 
 
-def _look_with_retries(look: _Look, bars: Bars, interval: float) -> list[Tally]:
+def _look_with_retries(look: _Look, outages: Outages, interval: float) -> list[Tally]:
     """Outlast a schedd's restart. A pool that is gone raises another error."""
-    said = False
     while True:
         try:
             return look()
         except Unreachable as error:
-            if not said:
-                bars.say(f"Waiting for the schedd: {error}")
-            said = True
+            outages.silent("the schedd", str(error))
             time.sleep(interval)
 
 
@@ -112,7 +123,7 @@ def _log_look(logs: list[str]) -> _Look:
     return lambda: [tally for watch in watches for tally in watch.look()]
 
 
-def _queue_look(pool: Pool, arguments: Arguments) -> _Look:
+def _queue_watch(pool: Pool, arguments: Arguments) -> QueueWatch:
     ids = {parse_job_id(text)[0] for text in arguments.words + arguments.values("clusters")}
     users, names = arguments.values("users"), arguments.values("batches")
     least, grouping = arguments.integer("larger-than"), arguments.value("groupby", "batch")
@@ -130,14 +141,7 @@ def _queue_look(pool: Pool, arguments: Arguments) -> _Look:
         )
 
     selection = select([] if ids or names or least is not None else users)
-    watch = QueueWatch(pool, selection, wanted, grouping == "cluster")
-
-    def look() -> list[Tally]:
-        # Jobs stay queued until their outputs are delivered.
-        revive_agents(pool.profile, waiting=True)
-        return watch.look()
-
-    return look
+    return QueueWatch(pool, selection, wanted, grouping == "cluster")
 
 
 def _fitted(tallies: list[Tally]) -> list[Tally]:

@@ -1,12 +1,19 @@
-"""`condor_why`: says in a few plain lines why a job is not running, and what would help."""
+"""`condor_why`: says in a few plain lines why a job is not running, and tells its story."""
+
+from collections.abc import Iterator
+from contextlib import suppress
 
 from condorpool.cli.options import Command, Option
 from condorpool.cli.selection_flags import CONSTRAINT, NAME, chosen_pool, constraint_of
+from condorpool.client.explaining import explain_each
 from condorpool.client.pool import Pool
 from condorpool.client.selection import Selection, select
 from condorpool.errors import Error
+from condorpool.job import JobId
 from condorpool.util.text import printable
 from condorpool.views.outcomes import named_batch_lines, outcomes
+from condorpool.views.stories import stderr_lines, story_lines
+from condorpool.wire.errors import Refused
 
 COMMAND = Command(
     "condor_why [options] [CLUSTER | CLUSTER.PROCESS | OWNER]...",
@@ -15,8 +22,9 @@ COMMAND = Command(
         NAME,
         CONSTRAINT,
         Option("b|atch", "NAME", "How your batch of this name has fared, or OWNER's"),
+        Option("s|tory", "", "Each job's attempts and events, as a single job gets unasked"),
     ),
-    ("condor_why 12.3", "condor_why 12", "condor_why"),
+    ("condor_why 12.3", "condor_why 12", "condor_why -story 12", "condor_why"),
 )
 
 
@@ -26,7 +34,8 @@ def main(argv: list[str]) -> int:
         if arguments.has("batch"):
             return _report_batch(pool, arguments.words or [pool.user], arguments.value("batch"))
         constraint = constraint_of(arguments)
-        report(pool, select(arguments.words, constraint, mine=not (arguments.words or constraint)))
+        selection = select(arguments.words, constraint, mine=not (arguments.words or constraint))
+        report(pool, selection, arguments.has("story"))
     return 0
 
 
@@ -38,7 +47,23 @@ def _report_batch(pool: Pool, owners: list[str], name: str) -> int:
     return 0
 
 
-def report(pool: Pool, selection: Selection) -> None:
-    found = [*pool.explain(selection), *outcomes(pool, selection)]
-    answers = ("\n  ".join(map(printable, lines)) for lines in found)
-    print("\n\n".join(answers) or "There are no jobs in the queue to explain.")
+def report(pool: Pool, selection: Selection, all_stories: bool = False) -> None:
+    answers = explain_each(pool, selection)
+    if all_stories or len(answers) == 1:
+        answers = [(id, [*lines, *_story(pool, id, all_stories)]) for id, lines in answers]
+    found = [*(lines for _, lines in answers), *outcomes(pool, selection)]
+    texts = ("\n  ".join(map(printable, lines)) for lines in found)
+    print("\n\n".join(texts) or f"There are no jobs in the queue of {pool.schedd} to explain.")
+
+
+def _story(pool: Pool, job: JobId, is_asked_for: bool) -> Iterator[str]:
+    """A schedd refuses the stderr of another's job, and an older one has no stories."""
+    with suppress(Refused):
+        story = pool.story(job)
+        if is_asked_for or story.events[1:] or story.attempts or story.gaps:
+            yield "Its story:"
+            yield from (f"  {line}" for line in story_lines(story))
+        last = story.attempts[-1] if story.attempts else None
+        has_failed = last and last.outcome in ("exited", "held")
+        if last and has_failed and (tail := pool.stderr_tail(job)).attempt == last.number:
+            yield from stderr_lines(tail)

@@ -28,6 +28,8 @@ class Fault(NamedTuple):
     """Whether this is also how a healthy pool looks while it starts."""
     unexplained: bool = False
     """Whether it is shown beside lasting faults, though it may pass: they do not account for it."""
+    doubts: tuple[str, ...] = ()
+    """The checks that cannot be trusted while it lasts, though they find nothing."""
 
 
 def watches(operator: Workload, namespace: str) -> bool:

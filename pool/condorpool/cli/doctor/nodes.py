@@ -8,6 +8,8 @@ from condorpool.client.kube.objects import Pod, Pool
 OVERDUE = 30.0
 """Seconds past a pod's grace period after which a live kubelet would have removed it."""
 MAX_NAMED = 5
+NODES, PODS = "the nodes are alive", "the pods run"
+"""The checks that go by what kubelets have last reported."""
 
 _MEANWHILE = {
     "collector": "The operator replaces the collector about a minute after the loss.",
@@ -63,6 +65,7 @@ def silence_fault(what: str, pod: Pod) -> Fault:
         f"later. If it is alive, see `kubectl -n {namespace} logs {name}`",
         passing=True,
         unexplained=True,
+        doubts=(NODES, PODS),
     )
 
 

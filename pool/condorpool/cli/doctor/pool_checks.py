@@ -3,6 +3,7 @@
 import re
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -11,16 +12,22 @@ from condorpool.client.collector import PartialAnswer
 from condorpool.client.explaining import analyze_match, can_ever_match
 from condorpool.client.pool import Pool
 from condorpool.client.prefetch import Prefetch
+from condorpool.client.stories import LostWorker
 from condorpool.client.submission import Submission
 from condorpool.errors import Error
 from condorpool.job import Status
-from condorpool.wire.errors import Unreachable
+from condorpool.views.stories import lost_worker_lines
+from condorpool.wire.errors import Refused, Unreachable
 
 GREETING = "hello from the doctor\n"
 ANSWER_TIMEOUT = 7.0
 """Longer than the collector waits for a shard."""
 _STARTING = 'Autoscaled && PendingWorkers > 0 && PendingReason == ""'
 _SEE_DOCTOR = re.compile("; `[a-z ]+ doctor` may say why")
+_FOR_A_LOST_WORKER = (
+    "start that worker again, or mend its network. Its jobs rerun at once if it comes back "
+    "without them, or if its Node is deleted or marked out of service"
+)
 
 Locate = Callable[[str, str], Fault | None]
 """Given what is wrong and with which daemon, the fault as that daemon's pod explains it."""
@@ -43,7 +50,7 @@ def daemon_faults(pool: Pool, locate: Locate = lambda *_: None) -> Iterator[Faul
             asked[name] = Prefetch(partial(_ask, pool, name))
     for name, question in asked.items():
         try:
-            question.result(max(0, ANSWER_TIMEOUT - question.age))
+            lost = question.result(max(0, ANSWER_TIMEOUT - question.age))
         except PartialAnswer as error:
             pods = pool.settings(cached=True).shard_pods
             for shard in error.shards:
@@ -58,17 +65,24 @@ def daemon_faults(pool: Pool, locate: Locate = lambda *_: None) -> Iterator[Faul
             remedy = f"correct what it names, or see the log of {name}"
             what = f"{name} turns requests away: {reason}"
             yield Fault(what, remedy, passing=True, unexplained=True)
+        else:
+            for line in lost_worker_lines(lost):
+                yield Fault(line, _FOR_A_LOST_WORKER, passing=True, unexplained=True)
 
 
-def _ask(pool: Pool, daemon: str) -> None:
+def _ask(pool: Pool, daemon: str) -> list[LostWorker]:
+    """Raises unless it answers. A schedd also tells which workers it has lost."""
     pool.ping(daemon)
     try:
         if daemon == "collector":
             list(pool.count_ads("Collector"))
         elif daemon != "negotiator":
             pool.at(daemon).totals()
+            with suppress(Refused):  # by an older schedd
+                return pool.at(daemon).lost_workers()
     except Unreachable as error:  # a halted schedd takes connections, and gives its reason
         raise _TurnedAway(str(error)) from error
+    return []
 
 
 def _fault(what: str, daemon: str, locate: Locate) -> Fault:

@@ -51,6 +51,8 @@ def explain(pool: Pool, attrs: Attrs, schedd: str, synced: bool, now: float) -> 
         awaited = "" if groups else "An on-demand worker will be started for it."
         slots = []
     if not (candidates or growing or awaited):
+        if not synced:
+            return [*lines, "None that is known could run it; whether another could is unknown."]
         return lines + (yield from _never(inventory, matcher.job, groups + slots))
     weight = matcher.job.number("RequestCpus", 1)
     if candidates and (fit := matcher.fit(candidates[0].whole)):

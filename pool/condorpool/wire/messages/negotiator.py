@@ -170,6 +170,8 @@ class Shares(Record):
     groups: list[Attrs] = []
     limits: list[Attrs] = []
     """Name, InUse and, if there is one, Limit."""
+    unheard: list[str] = []
+    """The schedds that the negotiator has no link to, or that do not answer it."""
 
 
 class QueryShares(Request[Shares]):
