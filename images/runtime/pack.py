@@ -19,7 +19,7 @@ from pathlib import Path
 from condorpool.job.runtime import RUNTIME, RUNTIME_SIZE
 
 ROOT = Path(RUNTIME)
-PACKAGES = ("condorpool", "cryptography", "msgspec", "regex", "uvloop")
+PACKAGES = ("condorpool", "cryptography", "msgspec", "psutil", "regex", "uvloop")
 MODULES = ("_cffi_backend", "typing_extensions")
 ZIPPED = ("rich",)
 """For the tools on an access point. They go with the standard library."""

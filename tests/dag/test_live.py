@@ -153,11 +153,11 @@ def test_a_bad_dag_queues_nothing_and_a_bad_node_says_why(pool):
     assert (done.returncode, pool.jobs()) == (1, [])
     assert "a.dag, line 2: this closes a cycle: A -> A" in done.stderr
 
-    pool.write("a.dag", "JOB A {\nshell = true\ndeferral_time = 9\n}\n")
+    pool.write("a.dag", "JOB A {\nshell = true\nvm_type = kvm\n}\n")
     done = pool.run("condor_submit_dag", "-wait", "a.dag", check=False)
     assert done.returncode == 1
     for text in (done.stderr, (pool.work / "a.dag.dagman.out").read_text()):
-        assert "line 2: deferral_time = 9: jobs cannot be started at a set time" in text
+        assert "line 2: vm_type = kvm: this is not supported here" in text
 
 
 def test_hold_release_and_remove_act_on_the_whole_dag(pool):

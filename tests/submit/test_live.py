@@ -54,12 +54,12 @@ def test_retries_end_as_asked(pool):
 
 
 def test_a_refused_file_queues_nothing(pool):
-    text = "shell = true\nqueue\ndeferral_time = 9\nqueue"
+    text = "shell = true\nqueue\nvm_type = kvm\nqueue"
     done = pool.run("condor_submit", input=text, check=False)
     assert (done.returncode, pool.jobs()) == (1, [])
-    assert "standard input, line 3: deferral_time" in done.stderr
+    assert "standard input, line 3: vm_type" in done.stderr
     done = pool.run("condor_submit", "-dry-run", "-", input=text, check=False)
-    assert (done.returncode, "DeferralTime" in done.stdout) == (1, True)
+    assert (done.returncode, "JobVMType" in done.stdout) == (1, True)
 
 
 def test_a_job_that_could_run_in_place_gets_a_sandbox_for_its_remaps(pool):

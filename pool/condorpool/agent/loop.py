@@ -1,4 +1,4 @@
-"""The agent's loop: fetch a batch of events, deliver it, supervise DAGs, and exit when idle."""
+"""The agent's loop: deliver events, supervise DAGs and local jobs, and exit when idle."""
 
 import os
 import sys
@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from condorpool.agent.courier.background import Background
 from condorpool.agent.courier.delivery import Delivery
+from condorpool.agent.local.jobs import LocalJobs
 from condorpool.agent.supervisor import CHECK_INTERVAL, DagSupervisor
 from condorpool.client.agent_state.state_dir import StateDir
 from condorpool.errors import Error
@@ -53,12 +54,18 @@ class Agent:
         )
         self._last_submit = self._last_work = time.monotonic()
         self._dags = DagSupervisor(state_dir)
+        self._local = LocalJobs(state_dir)
         self._last_error = ""
         self._idle = False
         """Whether nothing was outstanding when the schedd was last heard."""
 
     def run(self) -> None:
         """Until nothing is outstanding, or the pool or our state directory is gone."""
+        self._run()
+        if self._state_dir.profile.gone:
+            self._local.stop_all()
+
+    def _run(self) -> None:
         has_reached = False
         while not self._state_dir.profile.gone and os.path.isdir(self._state_dir.directory):
             try:
@@ -97,12 +104,15 @@ class Agent:
         while True:
             batch = self._deliver_next(connection, wait)
             dags = self._dags.supervise()
-            self._idle = not (batch.events or batch.outstanding or dags or self._background)
+            self._local.supervise(connection, batch.local)
+            has_work = dags or self._local.is_busy or self._background
+            self._idle = not (batch.events or batch.outstanding or has_work)
             if not self._idle:
                 self._last_work = time.monotonic()
             elif time.monotonic() - self._last_work > LINGER and self._retire(connection):
                 return
             wait = LONGEST_WAIT if batch.outstanding and not dags else CHECK_INTERVAL
+            wait = min(wait, self._local.pause())
             if len(batch.events) >= max(1, batch.outstanding):
                 wait = 0.0  # these may have been the last
 

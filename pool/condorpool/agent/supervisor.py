@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 
 from condorpool import dag
+from condorpool.client.agent_state import submitted
 from condorpool.client.agent_state.state_dir import DAG_EVENTS, StateDir
 from condorpool.job.events import EventKind
 from condorpool.job.universe import SCHEDULER_UNIVERSE
@@ -31,7 +32,8 @@ class DagSupervisor:
         """Note the DAGs that a batch announces. Call this before the batch is acknowledged."""
         submits = (event for event in batch.events if event.kind == EventKind.SUBMIT)
         new = [each.job[0] for each in submits if each.ad.get("JobUniverse") == SCHEDULER_UNIVERSE]
-        for cluster in batch.dags + new:
+        local = set(submitted.kept(self._state_dir).values()) if new else set()
+        for cluster in {*batch.dags, *new} - local.difference(batch.dags):
             self._state_dir.mark("dags", str(cluster))
 
     def supervise(self) -> int:

@@ -25,3 +25,7 @@ def write_shims(directory: Path) -> None:
         )
         if not path.exists() or path.read_bytes() != script:
             replace_file(path, script, 0o755)
+
+
+if __name__ == "__main__":  # the agent runs this, for its local jobs
+    write_shims(Path(sys.argv[1]))

@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import islice
 
 from condorpool.classad import ClassAd
+from condorpool.client.absence import explain_absence
 from condorpool.client.agent_state.state_dir import start_agents
 from condorpool.client.job_queue import JobQueue
 from condorpool.client.links import NEGOTIATOR
@@ -34,6 +35,10 @@ _REMEDIES: dict[int, str] = {
         "Then submit again."
     ),
     HoldCode.TRANSFER_INPUT_ERROR: "Check its input files and URLs. To try again: {release}",
+    HoldCode.MISSED_DEFERRED_EXECUTION_TIME: (
+        "Give it another time with condor_qedit {job} DeferralTime SECONDS_SINCE_1970, or let it "
+        "be later with DeferralWindow SECONDS. Then run {release}."
+    ),
     HoldCode.SYSTEM_POLICY: "The pool's SYSTEM_PERIODIC_HOLD did this: ask its admin.",
     HoldCode.OUT_OF_RESOURCES: (
         "Ask for more with condor_qedit {job} RequestMemory MIB (or RequestDisk KIB), "
@@ -186,6 +191,8 @@ def _samples(pool: JobQueue, selection: Selection) -> Iterator[ClassAd]:
 
 def _answer(pool: JobQueue, job: ClassAd, negotiator: _Negotiator) -> list[str]:
     id = f"{job.integer('ClusterId')}.{job.integer('ProcId')}"
+    if lines := explain_absence(pool, job):
+        return lines
     match job.integer("JobStatus"):
         case Status.IDLE:
             return [f"Job {id} is idle.", *(_transfer(pool, job) or negotiator.why_idle(job))]

@@ -23,7 +23,7 @@ from condorpool.client.profile import NoPool
 from condorpool.errors import Error
 from condorpool.job import JobId, Status
 from condorpool.job.events import DETAILS, EventKind
-from condorpool.job.universe import runs_on_submitter
+from condorpool.job.universe import is_dag
 from condorpool.userlog import END
 from condorpool.userlog.reader import JobEvent, LogReader
 from condorpool.wire.messages.queue import Selection
@@ -271,7 +271,7 @@ class Follower:
 
 def _runs_again(ad: ClassAd) -> bool:
     """Whether a restored queue will run an ended job again. A DAG's journal is gone by then."""
-    return lookup.is_to_run(ad) and not runs_on_submitter(ad)
+    return lookup.is_to_run(ad) and not is_dag(ad)
 
 
 def _has_courier_work(pool: JobQueue) -> bool:
@@ -313,7 +313,9 @@ def _search(
     for pool in pools:
         summaries = pool.summaries(only[0] if only else pool.user)
         clusters = [s.id for s in summaries if sum(s.counts.values()) + s.deferred > known[s.id]]
-        found = lookup.in_queue(pool, clusters, (*_LOGS, "Iwd", "JobUniverse"), constraint)
+        found = lookup.in_queue(
+            pool, clusters, (*_LOGS, "Iwd", "JobUniverse", "DAG_NodesTotal"), constraint
+        )
         if only and in_history:
             named = Selection([only], constraint=constraint)
             past = pool.history(named, attributes=("ClusterId", "ProcId", *_LOGS, "Iwd"))

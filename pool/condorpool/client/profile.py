@@ -12,6 +12,7 @@ import msgspec
 
 from condorpool.errors import Error
 from condorpool.util import locks
+from condorpool.util.environment import own_environment
 from condorpool.util.formats import require_format
 from condorpool.wire.address import Address
 from condorpool.wire.blocking import BlockingConnection
@@ -164,7 +165,7 @@ class DirectoryProfile(Profile):
 
 def environment_for(profile: Profile) -> dict[str, str]:
     """This process's environment, with which a child finds the same pool."""
-    kept = {name: value for name, value in os.environ.items() if name != KUBE_VARIABLE}
+    kept = {name: value for name, value in own_environment().items() if name != KUBE_VARIABLE}
     return kept | {VARIABLE: profile.pin()}
 
 

@@ -9,12 +9,13 @@ from __future__ import annotations
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from functools import cache
 from typing import TYPE_CHECKING, TypeVar
 
 from condorpool.classad import ClassAd, Stored
+from condorpool.client.agent_state import submitted
 from condorpool.client.agent_state.destinations import destinations
 from condorpool.client.agent_state.state_dir import StateDir, touch
 from condorpool.client.hashing import InputChanged
@@ -39,6 +40,9 @@ TIMEOUT = 120.0
 SYNC_TIMEOUT = 600.0
 """The last chunk of a blob is answered only once all of it is on disk."""
 PART_JOBS, PART_BYTES, PART_DIGESTS = 5000, 4 << 20, 10_000
+
+LOCAL_JOBS_VERSION = 2
+"""The version of the protocol that added local jobs, and those that start at a set time."""
 
 Progress = Callable[[int, int], None]
 """A callback that is told how many bytes have been uploaded, and of how many."""
@@ -66,14 +70,17 @@ def send(
     clusters: list[Cluster],
     progress: Progress | None = None,
     through: StateDir | None = None,
+    environ: Mapping[str, str] = os.environ,
 ) -> list[str]:
     """Queue the clusters in one commit, and see to it that a courier brings their results.
 
     Gives the schedd's warnings.
-    A DAG's runner submits `through` the state directory of the agent that started it.
+    A DAG's runner submits `through` the state directory of the agent that started it, and with the
+    `environ` of the DAG's submitter.
     """
     if not clusters:
         return []
+    local = submitted.local_among(clusters)
 
     @cache
     def contents(compact: bool) -> tuple[dict[str, list[Part]], list[list[NewCluster]]]:
@@ -91,11 +98,15 @@ def send(
 
     def attempt() -> list[str]:
         with links.borrow(schedd) as connection:
+            if connection.version < LOCAL_JOBS_VERSION:
+                _require_plain_jobs(clusters, local)
             blobs, (*staged, last) = contents(connection.version >= PACKS_VERSION)
             upload(connection, blobs, progress)
             for _ in connection.pipeline(map(Stage, staged)):
                 pass
             with state_dir.submitting(clusters[0].id, directories) if state_dir else nullcontext():
+                if state_dir:
+                    submitted.keep(state_dir, local, environ)
                 request = Submit(last, mailbox, os.uname().nodename, wants_warnings=True)
                 return connection.call(request) or []
 
@@ -108,6 +119,15 @@ def send(
         ) from error
     except OSError as error:
         raise Error(f"cannot submit: {error}") from error
+
+
+def _require_plain_jobs(clusters: list[Cluster], local: list[Cluster]) -> None:
+    """An older schedd would run them on a worker, and at once."""
+    from condorpool.job.deferral import has_deferral
+
+    ads = (ClassAd(ad) for cluster in clusters for ad in (cluster.ad, *cluster.procs))
+    if local or any(map(has_deferral, ads)):
+        raise Error("this schedd is too old for local jobs, and for jobs that start at a set time")
 
 
 def logs_of(clusters: list[Cluster]) -> Counter[str]:

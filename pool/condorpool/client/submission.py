@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from condorpool.classad import Stored
+from condorpool.classad import ClassAd, Stored
 from condorpool.client import sending
 from condorpool.client.agent_state.state_dir import StateDir
 from condorpool.client.images import as_queued, require_runnable_images
@@ -20,6 +20,7 @@ from condorpool.config import Config, Layer
 from condorpool.config.environment import environment_layer
 from condorpool.errors import Error
 from condorpool.job import SPOOL_OUTPUT, JobId, Status
+from condorpool.job.universe import runs_on_submitter
 from condorpool.job.volumes import KNOB, parse_volumes
 from condorpool.submit import Cluster, Context, Description, Expansion
 from condorpool.util.environment import users_environment
@@ -222,12 +223,13 @@ def send(
     clusters: list[Cluster],
     progress: sending.Progress | None = None,
     through: StateDir | None = None,
+    environ: Mapping[str, str] = os.environ,
 ) -> list[str]:
     """Queue clusters whose ids were reserved, and give the schedd's warnings about them.
 
     Sending one again queues nothing more.
     """
-    return sending.send(pool._links, pool.schedd, clusters, progress, through)
+    return sending.send(pool._links, pool.schedd, clusters, progress, through, environ)
 
 
 def finish_dag(pool: JobQueue, job: JobId, exit_code: int) -> None:
@@ -242,8 +244,11 @@ def match_warnings(pool: JobQueue, clusters: list[Cluster]) -> list[str]:
     sample = [
         as_queued(pool, {**cluster.ad, **cluster.procs[proc], "ProcId": proc})
         for cluster in clusters[:MATCH_SAMPLE]
+        if not runs_on_submitter(ClassAd(cluster.ad))
         for proc in sorted({0, len(cluster.procs) - 1})
     ]
+    if not sample:
+        return []
     warnings = pool._links.ask_briefly(NEGOTIATOR, CheckJobs(sample[:MATCH_SAMPLE]))
     return list(dict.fromkeys(filter(None, warnings or ())))
 

@@ -187,8 +187,8 @@ class Auditor:
     def _has_runner(self, run: NodeRun) -> bool:
         """That of a forgotten sub-DAG has to end before the sub-DAG can be submitted again."""
         cwd = os.path.join(self._plan.cwd, run.node.directory)
-        journal = Paths.of(Options(files=[run.node.source]), cwd).journal
-        return run.node.kind == "subdag" and locks.is_held(journal)
+        journal = Paths.of(Options(files=[run.node.dag_file]), cwd).journal
+        return bool(run.node.dag_file) and locks.is_held(journal)
 
     def _overdue(self, facts: list[Fact]) -> list[Fact]:
         """The facts whose events are late. Scripts read the logs, which come with the events."""

@@ -48,6 +48,12 @@ class Node(Struct, omit_defaults=True):
     abort_on: int | None = None
     abort_return: int | None = None
 
+    @property
+    def dag_file(self) -> str:
+        """The DAG that it runs, as a sub-DAG or by that DAG's `FILE.condor.sub`, if any."""
+        name = self.source.removesuffix(".condor.sub")
+        return self.source if self.kind == "subdag" else name if name != self.source else ""
+
 
 class Dependency(Struct, omit_defaults=True):
     """A PARENT ... CHILD statement. Kept whole, n by n nodes cost 2n and not n squared."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from condorpool.classad import unparse
+from condorpool.classad import ClassAd, unparse
 from condorpool.dag import PROGRAM, reports
 from condorpool.dag.graph import Dag, DagError
 from condorpool.dag.journal import Journal
@@ -16,6 +16,7 @@ from condorpool.dag.plan import Options, Paths, Plan
 from condorpool.dag.replay import replay
 from condorpool.dag.reporter import Reporter, remove_lock
 from condorpool.dag.submit_file import write_submit_file
+from condorpool.job.deferral import has_deferral
 from condorpool.macros import read_file
 from condorpool.submit import Cluster, Context, Description
 from condorpool.submit.commands import UNIVERSES
@@ -103,6 +104,8 @@ def job_of(plan: Plan, context: Context) -> Cluster:
     expansion = description.appending(plan.options.append).expand(context, lambda: plan.cluster)
     expansion.require_runnable()
     cluster, now = expansion.clusters[0], int(context.now)
+    if has_deferral(ClassAd(cluster.ad)):
+        raise DagError("a DAG cannot start at a set time; give that to its first nodes")
     cluster.ad.update(
         JobUniverse=UNIVERSES["scheduler"],
         Args=" ".join(f"-Dag {file}" for file in plan.options.files),

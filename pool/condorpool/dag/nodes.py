@@ -3,8 +3,13 @@
 import os
 from collections import defaultdict
 
+from msgspec.structs import replace
+
+from condorpool.classad import ClassAd
+from condorpool.classad.quoting import argv_of
 from condorpool.dag.graph import Dag, DagError, Node
 from condorpool.dag.plan import Options, Plan
+from condorpool.dag.submit_file import options_from
 from condorpool.submit import Context, Description, Expansion
 
 MAX_PARENT_NAMES = 100
@@ -45,6 +50,9 @@ class NodeJobs:
         description = description.setting(node.appended)._replace(is_node=True)
         if self._plan.suppress_job_logs:
             description = description.setting({"log": ""})
+        if description.is_dags:
+            unchecked = description.setting({"transfer_executable": "false"})
+            return Expansion(unchecked.expand(context, lambda: cluster).clusters, [], [])
         expansion = description.expand(context, lambda: cluster)
         if self._plan.prohibit_multi_jobs and any(len(c.procs) > 1 for c in expansion.clusters):
             raise DagError(
@@ -62,6 +70,17 @@ class NodeJobs:
             priority=outer.priority + node.priority,
             append=[f"{name} = {value}" for name, value in self._inherited.items()],
             auto_rescue=None if outer.auto_rescue else False,
+        )
+
+    def options_in(self, job: ClassAd) -> Options:
+        """Those of a node whose submit file is a `FILE.condor.sub`, and which has this job."""
+        options = options_from(argv_of(job))
+        inherited = [f"{name} = {value}" for name, value in self._inherited.items()]
+        return replace(
+            options,
+            batch_name=options.batch_name or self._plan.batch_name,
+            priority=options.priority + job.integer("JobPrio"),
+            append=inherited + options.append,
         )
 
     def marks(self, node: Node) -> dict[str, str | int]:

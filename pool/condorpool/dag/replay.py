@@ -40,7 +40,7 @@ def _without_ends(dag: Dag, facts: list[Fact], clusters: set[int]) -> list[Fact]
             continue
         if isinstance(fact, Placed) and fact.cluster in clusters:
             undone.add(fact.node)
-            if dag.nodes[fact.node].kind == "subdag":
+            if dag.nodes[fact.node].dag_file:
                 continue  # its journal went when it ended, so it has to be submitted anew
         kept.append(fact)
     return kept

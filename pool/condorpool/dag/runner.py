@@ -8,7 +8,8 @@ takes each id only once. Only a restore from backup makes a node run again: see 
 import time
 from functools import partial
 
-from condorpool.classad import Attrs
+from condorpool.classad import Attrs, ClassAd
+from condorpool.classad.quoting import environment_of
 from condorpool.client import dags, submission
 from condorpool.client.agent_state.state_dir import StateDir, dag_events_path
 from condorpool.client.images import require_runnable_images
@@ -30,12 +31,13 @@ from condorpool.dag.facts import (
 from condorpool.dag.graph import DagError
 from condorpool.dag.journal import Journal
 from condorpool.dag.nodes import NodeJobs
-from condorpool.dag.plan import Paths
+from condorpool.dag.plan import Options, Paths
 from condorpool.dag.publisher import Publisher
 from condorpool.dag.replay import replay
 from condorpool.dag.reporter import Reporter
 from condorpool.dag.scheduler import DagStatus, NodeRun, Phase
 from condorpool.dag.scripts import Scripts, macros_for
+from condorpool.dag.submit_file import runs_dagman
 from condorpool.errors import Error
 from condorpool.submit import Cluster, Context
 from condorpool.util.poller import Poller
@@ -265,7 +267,8 @@ class Runner:
 
     def _jobs_of(self, run: NodeRun, cluster_id: int, context: Context) -> Cluster:
         if run.node.kind == "subdag":
-            cluster = self._subdag_job(run, cluster_id, context)
+            options = self._node_jobs.options_of_subdag(run.node)
+            cluster = self._subdag_job(run, cluster_id, context, options)
         else:
             macros = {
                 "RETRY": str(run.attempt.retry),
@@ -279,14 +282,20 @@ class Runner:
             for warning in expansion.warnings:
                 self._warn(warning)
             [cluster] = expansion.clusters or [Cluster(cluster_id, {}, [])]
+            if runs_dagman(job := ClassAd(cluster.ad)):
+                context = context._replace(environ={**context.environ, **environment_of(job)})
+                cluster = self._subdag_job(
+                    run, cluster_id, context, self._node_jobs.options_in(job)
+                )
         cluster.ad.setdefault("JobBatchName", self._plan.batch_name)
         cluster.ad.update(self._node_jobs.marks(run.node))
         cluster.ad["DAGManNodeRetry"] = run.attempt.retry
         return cluster
 
-    def _subdag_job(self, run: NodeRun, cluster_id: int, context: Context) -> Cluster:
-        context = self._node_jobs.context_for(run.node, context)
-        options = self._node_jobs.options_of_subdag(run.node)
+    def _subdag_job(
+        self, run: NodeRun, cluster_id: int, context: Context, options: Options
+    ) -> Cluster:
+        context = self._node_jobs.context_for(run.node, context)._replace(environ=context.environ)
         paths = Paths.of(options, context.cwd)
         if run.phase is Phase.QUEUED:
             # Its journal was made before its id was noted. If that is gone, it has run already.
@@ -297,14 +306,21 @@ class Runner:
         if any(self._pool.jobs(constraint=launch.is_run_of(paths), attributes="ClusterId")):
             raise DagError(f"{run.node.source} is running already")
         plan = launch.launch(
-            options, context, lambda: cluster_id, may_repeat=True, parent=self._plan.cluster
+            options,
+            context,
+            lambda: cluster_id,
+            may_repeat=True,
+            parent=self._plan.cluster,
+            keep_submit_file=run.node.kind != "subdag",
         )
         return launch.job_of(plan, context)
 
     def _send(self, clusters: dict[str, Cluster]) -> None:
         """All at once; or, if that is refused, singly, so that only the culprit fails."""
         try:
-            warnings = submission.send(self._pool, list(clusters.values()), through=self._state_dir)
+            warnings = submission.send(
+                self._pool, list(clusters.values()), None, self._state_dir, self._plan.environ
+            )
             for warning in warnings:
                 self._warn(warning)
             self._refused.difference_update(clusters)

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 
+from condorpool.classad import ClassAd
 from condorpool.classad.quoting import quote_arguments, quote_environment
 from condorpool.dag import PROGRAM
+from condorpool.dag.graph import DagError
 from condorpool.dag.plan import Options, Paths
+from condorpool.job.universe import runs_on_submitter
 from condorpool.util.durable import replace_file
 
 _ONLY_FOR_DAGMAN = {
@@ -40,6 +43,51 @@ def submit_dag_arguments(dagman_arguments: list[str]) -> list[str]:
         elif _ONLY_FOR_DAGMAN[word.lower()]:
             next(words, "")
     return flags + files
+
+
+def runs_dagman(job: ClassAd) -> bool:
+    return runs_on_submitter(job) and job.text("Cmd").rpartition("/")[2] == PROGRAM
+
+
+def options_from(dagman_arguments: list[str]) -> Options:
+    """What `write_submit_file` was given. Flags that have no effect here are passed over."""
+    words = [word.lower() for word in dagman_arguments]
+
+    def values(flag: str) -> list[str]:
+        return [v for word, v in zip(words, dagman_arguments[1:], strict=False) if word == flag]
+
+    def text(flag: str) -> str:
+        return "".join(values(flag)[-1:])
+
+    def number(flag: str) -> int | None:
+        try:
+            return int(text(flag)) if text(flag) else None
+        except ValueError:
+            raise DagError(f"{flag} needs a number, not {text(flag)!r}") from None
+
+    if not (files := values("-dag")):
+        raise DagError(f"the arguments of {PROGRAM} name no DAG file")
+    auto_rescue, rescue = number("-autorescue"), number("-dorescuefrom")
+    posts = [word for word in words if word in ("-alwaysrunpost", "-dontalwaysrunpost")]
+    paths = Paths.of(Options(files=files), "")
+    return Options(
+        files=files,
+        force="-force" in words,
+        use_dag_dir="-usedagdir" in words,
+        batch_name=text("-batch-name"),
+        priority=number("-priority") or 0,
+        append=values("-append"),
+        config_file=text("-config"),
+        out_directory=text("-outfile_dir"),
+        auto_rescue=None if auto_rescue is None else bool(auto_rescue),
+        rescue_file=paths.rescue(rescue) if rescue else text("-rescuefile"),
+        max_jobs=number("-maxjobs"),
+        max_idle=number("-maxidle"),
+        max_pre=number("-maxpre"),
+        max_post=number("-maxpost"),
+        max_hold=number("-maxhold"),
+        always_run_post=posts[-1] == "-alwaysrunpost" if posts else None,
+    )
 
 
 def _arguments(options: Options) -> Iterator[str]:

@@ -121,6 +121,7 @@ def policy_ad(config: Config, host: Host) -> Attrs:
         "HasIOProxy": True,
         "HasReconnect": True,
         TAKES_REMOTE_IWD: True,
+        "HasJobDeferral": True,
         "HasFileTransfer": True,
         "HasFileTransferPluginMethods": "http,https",
         "HasSelfCheckpointTransfers": True,

@@ -49,6 +49,7 @@ _DERIVATIONS = (
     policy.checkpoints,
     policy.accounting,
     policy.concurrency,
+    policy.deferral,
     resources.gpus,
     resources.memory_retries,
     resources.disk_retries,

@@ -62,7 +62,6 @@ UNIVERSES = {
     "vm": 13,
 }
 
-_DEFERRAL = Unsupported("jobs cannot be started at a set time; submit them from cron or a CronJob")
 _PLUGINS = Unsupported(
     "files travel only to and from the submit directory, or in from http(s) addresses"
 )
@@ -203,6 +202,19 @@ _POLICY = (
     Command("max_job_retirement_time", "MaxJobRetirementTime", expression),
 )
 
+_TIMES = (
+    Command("deferral_time", "DeferralTime", values.seconds),
+    Command("deferral_window", "DeferralWindow", values.seconds),
+    Command("deferral_prep_time", "DeferralPrepTime", values.seconds),
+    Command("cron_window", "DeferralWindow", values.seconds, "CronWindow"),
+    Command("cron_prep_time", "DeferralPrepTime", values.seconds, "CronPrepTime"),
+    Command("cron_minute", "CronMinute", unquoted),
+    Command("cron_hour", "CronHour", unquoted),
+    Command("cron_day_of_month", "CronDayOfMonth", unquoted),
+    Command("cron_month", "CronMonth", unquoted),
+    Command("cron_day_of_week", "CronDayOfWeek", unquoted),
+)
+
 _SANDBOX_PATH = Unsupported(
     "this has no effect: the job starts in its sandbox, $_CONDOR_SCRATCH_DIR", harmless=True
 )
@@ -220,12 +232,6 @@ _CONTAINERS = (
 )
 
 _REFUSED = (
-    Command("deferral_time", "DeferralTime", expression, unsupported=_DEFERRAL),
-    Command("cron_minute", "CronMinute", text, unsupported=_DEFERRAL),
-    Command("cron_hour", "CronHour", text, unsupported=_DEFERRAL),
-    Command("cron_day_of_month", "CronDayOfMonth", text, unsupported=_DEFERRAL),
-    Command("cron_month", "CronMonth", text, unsupported=_DEFERRAL),
-    Command("cron_day_of_week", "CronDayOfWeek", text, unsupported=_DEFERRAL),
     Command("output_destination", "OutputDestination", text, unsupported=_PLUGINS),
     Command("checkpoint_destination", "CheckpointDestination", text, unsupported=_PLUGINS),
     Command("transfer_plugins", "TransferPlugins", text, unsupported=_PLUGINS),
@@ -292,10 +298,6 @@ _HARMLESS = (
             ("starter_log", "JobStarterLog", unquoted),
             ("rendezvousdir", None, text),
             ("copy_to_spool", None, boolean),
-            ("deferral_window", "DeferralWindow", expression),
-            ("deferral_prep_time", "DeferralPrepTime", expression),
-            ("cron_window", "DeferralWindow", expression),
-            ("cron_prep_time", "DeferralPrepTime", expression),
             ("jar_files", "JarFiles", text),
             ("aws_region", "AWSRegion", text),
             ("aws_access_key_id_file", "EC2AccessKeyId", text),
@@ -309,7 +311,7 @@ _HARMLESS = (
     ),
 )
 
-COMMANDS = _PROGRAM + _FILES + _RESOURCES + _POLICY + _CONTAINERS + _REFUSED + _HARMLESS
+COMMANDS = _PROGRAM + _FILES + _RESOURCES + _POLICY + _TIMES + _CONTAINERS + _REFUSED + _HARMLESS
 """In the order in which they are read. Where two give the same attribute, the later wins."""
 
 MISTAKEN = {

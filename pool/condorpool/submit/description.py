@@ -1,5 +1,6 @@
 """A submit description, with what a command line or a program adds to it."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, NoReturn, Self
 
@@ -22,6 +23,7 @@ _INTERACTIVE = {
     "description": "interactive job",
     "MY.InteractiveJob": "true",
 }
+_DAGMAN = r"(?im)^[ \t]*executable[ \t]*=[ \t]*(.*/)?condor_dagman\s*$"
 
 
 class Description(NamedTuple):
@@ -55,6 +57,11 @@ class Description(NamedTuple):
     def of(cls, commands: Mapping[str, str]) -> Self:
         """Each value is taken whole: a line break in it starts no new command."""
         return cls.parse("").setting(commands)
+
+    @property
+    def is_dags(self) -> bool:
+        """Whether it is a `FILE.condor.sub`, which describes a DAG's own job."""
+        return "condor_dagman" in self.text and bool(re.search(_DAGMAN, self.text))
 
     def defaulting(self, macros: Mapping[str, str]) -> Self:
         """With these macros, which any line may use or replace."""

@@ -1,8 +1,12 @@
-"""Derivations of a job's first state, its retries, and whose share it uses."""
+"""Derivations of a job's first state, its retries, its time to start, and whose share it uses."""
 
 from condorpool.classad import Attrs, Expr, unparse
+from condorpool.errors import Error
 from condorpool.job import HoldCode, Status
+from condorpool.job.universe import SCHEDULER_UNIVERSE
 from condorpool.submit.batch import Job
+
+_CRON = ("cron_minute", "cron_hour", "cron_day_of_month", "cron_month", "cron_day_of_week")
 
 
 def status(job: Job) -> Attrs:
@@ -58,4 +62,23 @@ def accounting(job: Job) -> Attrs:
 def concurrency(job: Job) -> Attrs:
     if job.has("concurrency_limits") and job.has("concurrency_limits_expr"):
         job.fail("concurrency_limits_expr", "concurrency_limits is given too; keep one of them")
+    return {}
+
+
+def deferral(job: Job) -> Attrs:
+    if job.has("deferral_time") and job.attribute("JobUniverse") == SCHEDULER_UNIVERSE:
+        job.fail("deferral_time", "the scheduler universe has no deferral; use the local universe")
+    if any(map(job.has, _CRON)):
+        from condorpool.job.crontab import FIELDS, read_crontab, values_of
+
+        texts = [str(job.get(command) or "*") for command in _CRON]
+        for command, attribute, text in zip(_CRON, FIELDS, texts, strict=True):
+            try:
+                values_of(attribute, text)
+            except Error as error:
+                job.fail(command, str(error))
+        try:
+            read_crontab(*texts)
+        except Error as error:
+            job.fail("cron_day_of_month", str(error))
     return {}

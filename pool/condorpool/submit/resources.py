@@ -11,6 +11,7 @@ from condorpool.job.in_place import (
     TAKES_REMOTE_IWD,
     runs_in_place,
 )
+from condorpool.job.universe import runs_on_submitter
 from condorpool.job.volumes import REQUIRED, volume_clauses
 from condorpool.submit.batch import Job
 from condorpool.submit.containers import NEEDS_RUNTIME, has_image
@@ -138,12 +139,16 @@ def requirements(job: Job) -> Attrs:
     given = job.get("requirements")
     if "requirements" in _mentioned(given):
         job.fail("requirements", "this refers to itself. Did you mean $(requirements)?")
+    if runs_on_submitter(job.ad(["JobUniverse"])):
+        return {"Requirements": True if given is None else given}
     clauses = [
         *_as_clause(given),
         *_as_clause(_for_vanilla(job, "APPEND_REQ_VANILLA", "APPEND_REQUIREMENTS")),
         *(f"(TARGET.{name} >= Request{name})" for name in _STANDARD_RESOURCES),
         *filter(None, (_resource_clause(job, name) for name in _other_resources(job))),
     ]
+    if job.attribute("DeferralPrepTime"):
+        clauses.append("TARGET.HasJobDeferral")
     if has_image(job):
         clauses.append(NEEDS_RUNTIME)
     if job.attribute(REMOTE_IWD):

@@ -3,6 +3,7 @@
 import re
 
 from condorpool.job.in_place import IN_PLACE_ATTRIBUTES, runs_in_place
+from condorpool.job.universe import runs_on_submitter
 from condorpool.submit.batch import Batch, Setting
 from condorpool.submit.containers import review_images
 from condorpool.submit.lint import warn_of_mistakes
@@ -48,6 +49,7 @@ def review(batch: Batch, notes: Notes) -> None:
             )
     _overruled_by_shell(batch, notes)
     _lost_in_place(batch, notes)
+    _dagman(batch, notes)
     review_images(batch, notes)
     warn_of_mistakes(batch, notes)
 
@@ -63,11 +65,23 @@ def _lack(setting: Setting, notes: Notes) -> None:
 
 def _universe(setting: Setting, notes: Notes) -> None:
     for text, name in setting.distinct():
-        if name not in ("vanilla", "docker", "container"):
+        if name not in ("vanilla", "docker", "container", "local", "scheduler"):
             notes.refuse(
                 setting.place,
-                f"{setting.line(text)}: only the vanilla, container and docker universes run here",
+                f"{setting.line(text)}: only the vanilla, container, docker, local and scheduler "
+                "universes run here",
             )
+
+
+def _dagman(batch: Batch, notes: Notes) -> None:
+    """`condor_submit`, the bindings and DAGs start the DAG of such a file, and ignore this."""
+    setting = batch.setting("executable")
+    if setting and setting.texts[0].rpartition("/")[2] == "condor_dagman" and _is_local(batch):
+        notes.refuse(setting.place, "this describes a DAG: give the file to condor_submit")
+
+
+def _is_local(batch: Batch) -> bool:
+    return any(map(runs_on_submitter, batch.distinct_ads(("JobUniverse",))))
 
 
 def _tiny_request(setting: Setting, notes: Notes) -> None:
@@ -108,9 +122,9 @@ def _lost_in_place(batch: Batch, notes: Notes) -> None:
     if inputs := batch.setting("transfer_input_files"):
         moving = "://" if any(batch.columns.get("PreserveRelativePaths")) else "/"
         lost += [inputs] if any(moving in text for text in inputs.texts) else []
+    advice = "" if lost and _is_local(batch) else ". For a sandbox, add should_transfer_files = YES"
     for setting in lost:
         notes.warn(
             setting.place,
-            f"{setting.name} has no effect, since the job runs in the submit directory. "
-            "For a sandbox, add should_transfer_files = YES",
+            f"{setting.name} has no effect, since the job runs in the submit directory{advice}",
         )

@@ -34,6 +34,15 @@ def unquoted(value: str) -> str:
     return value[1:-1] if len(value) > 1 and value[0] == value[-1] == '"' else value
 
 
+def seconds(value: str) -> Stored:
+    """A number of them, or an expression."""
+    found = expression(value)
+    plain = found.evaluate() if isinstance(found, Expr) else found
+    if plain is not None and not (type(plain) is int and plain >= 0):
+        raise Error("this must be a whole number of seconds, and not negative")
+    return found
+
+
 def expression(value: str) -> Stored:
     # The commonest values are worth not starting the parser for.
     if plain := _PLAIN_LITERAL.fullmatch(value):

@@ -27,10 +27,12 @@ from condorpool.cli.selection_flags import (
     expression,
     limit_of,
 )
+from condorpool.client.job_queue import ClusterSummary
 from condorpool.client.pool import Pool
 from condorpool.client.selection import WHOLE_CLUSTER, Selection, select
 from condorpool.errors import Error
 from condorpool.job import Status, counted_as
+from condorpool.job.universe import runs_on_submitter
 from condorpool.util.knob_variables import is_turned_off
 from condorpool.util.text import printable
 from condorpool.views.batches import batches_of, count_jobs, is_dag, nodes_of
@@ -249,18 +251,31 @@ def _show_batches(pool: "Pool | JobFiles", selection: Selection, cut: int | None
     clusters = pool.summaries(_with_nodes(pool, selection))
     whole = not selection.constraint and all(proc == WHOLE_CLUSTER for _, proc in selection.jobs)
     sys.stdout.writelines(batch_table(batches_of(clusters), whole, cut))
+    _note_absences(clusters)
     return count_jobs(clusters)
+
+
+def _note_absences(clusters: list[ClusterSummary]) -> None:
+    """After an empty line, at which programs that read the table stop."""
+    if any(cluster.away_since for cluster in clusters):
+        from condorpool.client.absence import absence_notes
+
+        for note in absence_notes(clusters):
+            print(f"\n{printable(note)}")
 
 
 def _show_jobs(pool: "Pool | JobFiles", selection: Selection, arguments: Arguments) -> Counter[int]:
     layout, counts = _layout(arguments), Counter[int]()
-    attributes = [*attributes_of(layout), "JobStatus"]
-    ads = _counted(pool.jobs(selection, attributes=attributes, limit=limit_of(arguments)), counts)
+    attributes = [*attributes_of(layout), "JobStatus", "JobUniverse", "ClusterId"]
+    found = pool.jobs(selection, attributes=attributes, limit=limit_of(arguments))
+    ads = _counted(found, counts, on_submitters := set[int]())
     if arguments.has("hold-codes"):
         ads = jobs.by_hold_code(ads)
     elif arguments.has("dag"):
         ads = jobs.under_their_dags(ads)
     sys.stdout.writelines(laid_out(layout, ads, line_width(arguments)))
+    if on_submitters:
+        _note_absences(pool.summaries(Selection([(id, WHOLE_CLUSTER) for id in on_submitters])))
     return counts
 
 
@@ -277,8 +292,12 @@ def _layout(arguments: Arguments) -> Layout:
     return (*(instead.get(each, each) for each in layout), *custom.appended_columns(arguments))
 
 
-def _counted(ads: Iterable[ClassAd], counts: Counter[int]) -> Iterator[ClassAd]:
+def _counted(
+    ads: Iterable[ClassAd], counts: Counter[int], on_submitters: set[int]
+) -> Iterator[ClassAd]:
     for ad in ads:
+        if runs_on_submitter(ad):
+            on_submitters.add(ad.integer("ClusterId"))
         counts[counted_as(ad.integer("JobStatus"))] += 1
         yield ad
 

@@ -8,8 +8,9 @@ from condorpool.classad import ClassAd
 from condorpool.cli.display.columns import Cell, Column, Layout, as_duration, date, number, text
 from condorpool.cli.display.fields import job_id
 from condorpool.job import Status
-from condorpool.job.universe import runs_on_submitter
+from condorpool.job.universe import LOCAL_UNIVERSE, SCHEDULER_UNIVERSE
 
+_UNIVERSES = {SCHEDULER_UNIVERSE: "Scheduler", LOCAL_UNIVERSE: "Local"}
 _LETTERS = dict(zip(map(int, Status), "IRXCH>", strict=True))
 
 
@@ -47,7 +48,7 @@ def _hold_codes(job: ClassAd) -> str:
 
 
 def _universe(job: ClassAd) -> str:
-    return "Scheduler" if runs_on_submitter(job) else "Vanilla"
+    return _UNIVERSES.get(job.integer("JobUniverse"), "Vanilla")
 
 
 def _aligned_id(job: ClassAd) -> str:

@@ -1,7 +1,6 @@
 """The steps of `condor_submit`, from reading the description to reporting the jobs."""
 
 import os
-import re
 import sys
 from contextlib import suppress
 from itertools import count
@@ -19,13 +18,12 @@ from condorpool.views.progress import TransferBar
 
 MAX_DOTS = 60
 MAX_STDIN = 256 << 20
-_DAGMAN = r"(?im)^[ \t]*executable[ \t]*=[ \t]*(.*/)?condor_dagman\s*$"
 
 
 def submit(pool: Pool, arguments: Arguments) -> int:
     description = _description(arguments)
     context = _with_flags(submission.context_of(pool), arguments)
-    if _is_dags(description):
+    if description.is_dags:
         return _submit_dag(pool, description, context, arguments)
     expansion = submission.expand(pool, description, context)
     _review(expansion, arguments)
@@ -59,7 +57,7 @@ def dry_run(arguments: Arguments) -> int:
     except NoPool:
         context, layers = submission.context_without_pool(), []
     context = _with_flags(context, arguments)
-    if _is_dags(description):
+    if description.is_dags:
         from condorpool.cli.commands import submit_dag
         from condorpool.cli.submitting import dag_job
 
@@ -88,11 +86,6 @@ def _print_ads(clusters: list[Cluster], arguments: Arguments) -> None:
         with open(flag.values[0], "w", encoding="utf-8", errors="surrogateescape") as file:
             file.writelines(text)
     sys.stdout.flush()
-
-
-def _is_dags(description: Description) -> bool:
-    """Whether it is a `FILE.condor.sub`."""
-    return "condor_dagman" in description.text and bool(re.search(_DAGMAN, description.text))
 
 
 def _submit_dag(

@@ -12,6 +12,9 @@ Each machine has its own for a schedd: `schedd-0` for the first, then `schedd-0.
     unlogged/N    cluster N is queued, and its submit events may not be in its log yet
     dags/N        DAG N needs a runner, which holds a lock on this file and finally deletes it
     dag-events.N  the events of DAG N, for its runner
+    submitted/    a copy of each cluster of local jobs, as it was submitted
+    attempts/     a directory for each local job that runs, or whose result is not yet stored
+    bin/          the tools, for those jobs
     journal       the batch that the courier is appending to logs and event files
 
 Because of `submit.lock`, an agent that decides to exit has seen every finished submit, and every

@@ -7,6 +7,7 @@ from typing import TypeVar
 import msgspec
 
 from condorpool.errors import Error
+from condorpool.util.environment import own_environment
 
 TIMEOUT = 60.0
 
@@ -51,7 +52,7 @@ class Kubectl(msgspec.Struct, frozen=True):
         return ["kubectl", *self.flags, *arguments]
 
     def environment(self) -> dict[str, str]:
-        return {**os.environ, "KUBECONFIG": self.kubeconfig}
+        return {**own_environment(), "KUBECONFIG": self.kubeconfig}
 
     def has_kubeconfig(self) -> bool:
         """Whether one of the files exists, or none was named."""

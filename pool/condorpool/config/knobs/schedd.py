@@ -36,6 +36,16 @@ KNOBS = (
         "The most jobs that a schedd runs at once. Lowering it stops none; at 0, none starts.",
         minimum=0,
     ),
+    *(
+        Knob(
+            f"START_{universe.upper()}_UNIVERSE",
+            "expr",
+            f"Total{universe.title()}JobsRunning < {most}",
+            f"Whether a job of the {universe} universe may start. TARGET is the job, and the total "
+            "is that of its owner on the machine that submitted it.",
+        )
+        for universe, most in (("local", 200), ("scheduler", 500))
+    ),
     Knob(
         "MAX_HISTORY_JOBS",
         "int",

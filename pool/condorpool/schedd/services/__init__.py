@@ -7,6 +7,7 @@ from condorpool.schedd.services.dag_graphs import DagGraphs
 from condorpool.schedd.services.delivery import Delivery
 from condorpool.schedd.services.explanations import Explanations
 from condorpool.schedd.services.inputs import Inputs
+from condorpool.schedd.services.local_jobs import LocalReports
 from condorpool.schedd.services.queries import Queries
 from condorpool.schedd.services.stories import Stories
 from condorpool.schedd.services.submissions import Submissions
@@ -27,5 +28,7 @@ class Services:
         Inputs(schedd, routes, self.transfers)
         Workers(schedd, routes, self.transfers)
         Chirps(schedd, routes)
+        LocalReports(schedd, routes)
         Stories(schedd, routes)
-        Explanations(schedd, routes, self.transfers, Delivery(schedd, routes))
+        Delivery(schedd, routes)
+        Explanations(schedd, routes, self.transfers)

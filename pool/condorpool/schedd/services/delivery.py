@@ -42,6 +42,7 @@ class Delivery:
         self._schedd = schedd
         self._committed = asyncio.Event()
         self._couriers: dict[Connection, Mailbox] = {}
+        self._presence = schedd.state.presence
         schedd.committer.after_commit.append(self._wake)
         routes.on(FetchEvents, self._fetch)
         routes.on(CurrentOutputs, self._current)
@@ -50,17 +51,17 @@ class Delivery:
         routes.on(Undelivered, lambda c, request: self._undelivered(request.selection, c.peer))
         routes.on(Delivered, self._delivered)
 
-    def is_connected(self, mailbox: Mailbox) -> bool:
-        return mailbox in self._couriers.values()
-
     def _wake(self) -> None:
         self._committed.set()
         self._committed.clear()
 
     async def _fetch(self, connection: Connection, request: FetchEvents) -> EventBatch:
+        mailbox = Mailbox(connection.peer.name, request.courier)
         if is_first := connection not in self._couriers:
-            connection.on_close(self._couriers.pop)
-        mailbox = self._couriers[connection] = Mailbox(connection.peer.name, request.courier)
+            self._couriers[connection] = mailbox
+            self._presence.connected(mailbox)
+            connection.on_close(lambda gone: self._presence.disconnected(self._couriers.pop(gone)))
+        self._presence.heard(self._couriers[connection])
         batch = await self._gather(mailbox, request.skip)
         with suppress(TimeoutError):
             async with asyncio.timeout(min(max(0.0, request.wait), MAX_WAIT)):
@@ -70,6 +71,7 @@ class Delivery:
         for event in batch.events:
             if connection.version < FIRST_VERSION_WITH.get(event.kind, 0):
                 event.kind = EventKind.OUTPUT  # which it acknowledges, and does not log
+        batch.local = self._schedd.state.local.has_work(mailbox)
         if is_first:
             batch.dags = self._dags_of(mailbox)
         return batch

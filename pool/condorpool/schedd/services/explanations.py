@@ -2,8 +2,8 @@
 
 from condorpool.job import Status
 from condorpool.schedd.context import Schedd
-from condorpool.schedd.services.delivery import Delivery
 from condorpool.schedd.services.transfers import Transfers
+from condorpool.schedd.state.deferrals import explain_wait
 from condorpool.schedd.state.jobs import Job
 from condorpool.schedd.state.space import mebibytes
 from condorpool.schedd.state.suspects import CRASHES, limit_of
@@ -14,15 +14,18 @@ from condorpool.wire.messages.delivery import ExplainTransfer
 class Explanations:
     """Answers `ExplainTransfer`, for `condor_why`."""
 
-    def __init__(
-        self, schedd: Schedd, routes: Routes, transfers: Transfers, delivery: Delivery
-    ) -> None:
-        self._schedd, self._transfers, self._delivery = schedd, transfers, delivery
+    def __init__(self, schedd: Schedd, routes: Routes, transfers: Transfers) -> None:
+        self._schedd, self._transfers = schedd, transfers
         routes.on(ExplainTransfer, self._explain)
 
     def _explain(self, _: Connection, request: ExplainTransfer) -> list[str]:
         if (job := self._schedd.queue.find(request.job)) is None:
             return []
+        is_waiting = job.status == Status.IDLE and not job.run
+        if is_waiting and (lines := explain_wait(job.ad, self._schedd.queue.now)):
+            return lines
+        if job.cluster.is_local:
+            return self._on_submitter(job)
         if job.run:
             return self._on_worker(job, job.run.machine)
         if job.status == Status.TRANSFERRING_OUTPUT:
@@ -55,11 +58,21 @@ class Explanations:
             "If that is not back within the job's lease, the job runs again."
         ]
 
+    def _on_submitter(self, job: Job) -> list[str]:
+        host = job.cluster.state.host or "the machine that submitted it"
+        if job.run:
+            return [] if job.status == Status.RUNNING else [f"It is being stopped on {host}."]
+        if job.status != Status.IDLE:
+            return []
+        if obstacle := self._schedd.state.local.obstacle(job):
+            return [f"{obstacle} for {host}, the only machine that can run it."]
+        return [f"The agent on {host} is about to start it. If it does not, see its courier.log."]
+
     def _in_spool(self, job: Job) -> list[str]:
         host = job.cluster.state.host or "the machine that submitted it"
         state = (
             "is connected; if nothing arrives, its courier.log says why"
-            if self._delivery.is_connected(job.cluster.mailbox)
+            if self._schedd.state.presence.is_connected(job.cluster.mailbox)
             else "is not connected; run condor_why there to start it, or see its courier.log"
         )
         return [

@@ -132,7 +132,9 @@ class PeriodicPolicy:
         verdict = schedd.state.policy.periodic(ad, job.status, bool(job.undelivered))
         if not verdict and METER.exhausted != exhausted and allowance.keeps_on:
             verdict = too_costly(ad, job.status)
-        if verdict and attempt:
+        if verdict and attempt and job.cluster.is_local:
+            schedd.state.local.judge_later(job)
+        elif verdict and attempt:
             link = schedd.state.link_to(job)
             if isinstance(link, Connection):
                 self._due[link][attempt] = verdict

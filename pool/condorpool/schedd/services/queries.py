@@ -20,6 +20,7 @@ from condorpool.schedd.pacing import paced
 from condorpool.schedd.services.access import compile_constraint, visible
 from condorpool.schedd.state.constraints import narrowed
 from condorpool.schedd.state.jobs import DEFERRED, Cluster, Job
+from condorpool.schedd.state.presence import Presence
 from condorpool.schedd.state.queue import jobs_of, totals_of
 from condorpool.schedd.storage.committer import CannotStore
 from condorpool.wire.codec import pack, portions
@@ -109,11 +110,11 @@ class Queries:
             await self._schedd.committer.flushed()
 
     def _summaries(self, selection: Selection, user: Identity) -> Iterator[ClusterSummary | None]:
-        accepts = compile_constraint(selection.constraint)
+        accepts, presence = compile_constraint(selection.constraint), self._schedd.state.presence
         for cluster, procs in self._schedd.queue.named(selection, user.name):
             if procs is None and not selection.constraint:
                 last = cluster.deferred[0].proc - 1 if cluster.deferred else _last_proc(cluster)
-                yield _summary(next(iter(cluster.jobs.values())), last, cluster.counts)
+                yield _summary(next(iter(cluster.jobs.values())), last, cluster.counts, presence)
                 continue
             first, last, counts = None, 0, Counter[int]()
             for job in jobs_of(cluster, procs):
@@ -122,7 +123,7 @@ class Queries:
                     counts[job.status] += 1
                 yield None
             if first:
-                yield _summary(first, last, counts)
+                yield _summary(first, last, counts, presence)
 
 
 def _widened(selection: Selection, user: Identity) -> Selection:
@@ -134,8 +135,9 @@ def _last_proc(cluster: Cluster) -> int:
     return next(reversed(cluster.jobs))
 
 
-def _summary(first: Job, last: int, counts: Counter[int]) -> ClusterSummary:
+def _summary(first: Job, last: int, counts: Counter[int], presence: Presence) -> ClusterSummary:
     cluster, ad = first.cluster, first.ad
+    away_since = presence.away_since(cluster)
     progress = [name for name in ad if name.startswith("DAG_")] if cluster.is_dag else []
     return ClusterSummary(
         cluster.id,
@@ -145,6 +147,8 @@ def _summary(first: Job, last: int, counts: Counter[int]) -> ClusterSummary:
         first.proc,
         last,
         cluster.counts[DEFERRED],
+        away_since,
+        cluster.state.host if away_since else "",
     )
 
 

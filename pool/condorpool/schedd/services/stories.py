@@ -80,6 +80,8 @@ class Stories:
         )
 
     async def _ask_worker(self, job: Job, attempt: int, worker: str) -> StderrTail:
+        if job.cluster.is_local:
+            raise Error(f"job {job} writes its error file on {worker}, which submitted it")
         if not isinstance(link := self._schedd.state.link_to(job), Connection):
             raise Error(f"job {job} is on {worker}, which is disconnected")
         request = Inspect(job.id, msgspec.msgpack.encode(Tail(STDERR, -STDERR_TAIL)))

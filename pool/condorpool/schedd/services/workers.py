@@ -96,6 +96,8 @@ class Workers:
         job = own_job(self._schedd.queue, connection.peer, request.job)
         if job.cluster.owner != connection.peer.name:
             raise Error(f"job {job} belongs to {job.cluster.owner}")
+        if job.cluster.is_local:
+            raise Error(f"job {job} has no sandbox: its files are on the machine that submitted it")
         if job.run is None:
             raise Error(f"job {job} is not running")
         if not isinstance(link := self._state.link_to(job), Connection):

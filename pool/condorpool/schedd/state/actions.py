@@ -4,6 +4,7 @@ from condorpool.classad import Attrs
 from condorpool.errors import Error
 from condorpool.job import HoldCode, Status
 from condorpool.job.images import PLACEMENT
+from condorpool.job.universe import SUBMIT_ID
 from condorpool.schedd.state.admission import MAX_AD, PROTECTED, check_values
 from condorpool.schedd.state.file_edits import FileEdit
 from condorpool.schedd.state.jobs import DEFERRED, FINAL, Job
@@ -22,7 +23,7 @@ _SUITS: dict[Action, tuple[int, ...]] = {
 }
 _LEADS_TO: dict[Action, Status] = {"hold": Status.HELD, "remove": Status.REMOVED}
 _TOOLS: dict[Action, str] = {"hold": "hold", "release": "release", "remove": "rm"}
-FIXED = PROTECTED | {"jobuniverse", "dagmanjobid", "dagnodename"}
+FIXED = PROTECTED | {"jobuniverse", "dagmanjobid", "dagnodename", SUBMIT_ID.lower()}
 
 
 def unsuited(job: Job, action: Action) -> Result | None:

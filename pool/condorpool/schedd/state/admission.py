@@ -16,6 +16,7 @@ from condorpool.job.defaults import DEFAULTS
 from condorpool.job.events import DETAILS, INFORMATION_ATTRS, ROUTING, EventKind
 from condorpool.job.images import PLACEMENT
 from condorpool.job.placement import SOURCES, placement
+from condorpool.job.universe import runs_on_submitter
 from condorpool.schedd.state import suspects
 from condorpool.schedd.state.jobs import DEFERRED, INPUT_SET, Cluster, ClusterState, Job, Resent
 from condorpool.schedd.state.journal import Manifest, PendingEvent
@@ -105,6 +106,8 @@ class Admission:
         status, shown = _first_status(cluster, cluster.ad), _shown_at_first(cluster.ad)
         if placement_varies := not varying.isdisjoint(SOURCES):
             varying.update(map(str.lower, PLACEMENT))
+        if "jobuniverse" in varying:
+            yield from _require_one_place(cluster, part.procs)
         for proc, attrs in enumerate(part.procs, first):
             if has_protected:
                 status = _first_status(cluster, ClassAd(attrs, cluster.ad))
@@ -242,10 +245,20 @@ def _unprotected(attrs: Attrs) -> Attrs:
     return {name: value for name, value in attrs.items() if name.lower() not in PROTECTED}
 
 
+def _require_one_place(cluster: Cluster, procs: list[Attrs]) -> Iterator[None]:
+    for attrs in procs:
+        if runs_on_submitter(ClassAd(attrs, cluster.ad)) != runs_on_submitter(cluster.ad):
+            raise Error(
+                "jobs of the local and scheduler universes cannot share a cluster with others: "
+                "submit them apart"
+            )
+        yield None
+
+
 def _first_status(cluster: Cluster, ad: ClassAd) -> int:
     if ad.integer("JobStatus") == Status.HELD:
         return Status.HELD
-    return Status.RUNNING if cluster.runs_on_submitter else Status.IDLE
+    return Status.RUNNING if cluster.is_dag else Status.IDLE
 
 
 def _shown_at_first(ad: ClassAd) -> int:

@@ -6,7 +6,7 @@ jobs are costly to sort has pauses, in which all of their jobs that need sorting
 """
 
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Iterable, Set
 from itertools import count, islice
 from typing import NamedTuple
 
@@ -16,9 +16,13 @@ from condorpool.classad import Attrs, ClassAd, Expr
 from condorpool.classad.allowance import Allowances
 from condorpool.classad.budget import METER
 from condorpool.job import Status
+from condorpool.job.deferral import TIMES, has_deferral
 from condorpool.job.images import PLACEMENT, is_ordinary, states_memory
+from condorpool.schedd.state.clock import Clock
 from condorpool.schedd.state.jobs import Cluster, IdleList, Job
+from condorpool.schedd.state.local_lines import LocalLines
 from condorpool.schedd.state.suspects import LIMIT, limit_of
+from condorpool.schedd.state.timers import Timers
 from condorpool.wire.codec import pack
 
 ACCOUNTING = ("Owner", "User", "AcctGroup", "AcctGroupUser", "AccountingGroup", "ConcurrencyLimits")
@@ -26,6 +30,7 @@ _ALWAYS = frozenset(
     map(str.lower, (*ACCOUNTING, *PLACEMENT, "Rank", "NiceUser", "MaxJobRetirementTime", LIMIT))
 )
 PER_JOB = frozenset({"procid", "globaljobid"})
+_ORDERING = frozenset(map(str.lower, ("JobPrio", "IsNoopJob", *TIMES)))
 _MAX_REMEMBERED = 1000
 _MAX_CANDIDATES = 16
 _MAX_RESOURCES = 16
@@ -111,12 +116,13 @@ class _Description(NamedTuple):
     attrs: Attrs
     priority: int
     is_noop: bool
+    has_deferral: bool
 
 
 class Autoclusters:
     """All autoclusters of a queue, and the backlog of jobs that are not yet in one."""
 
-    def __init__(self, clock: Callable[[], float]) -> None:
+    def __init__(self, clock: Clock) -> None:
         self.by_id: dict[int, Autocluster] = {}
         self.changed: set[int] = set()
         """Ids whose jobs have changed. The reader empties it."""
@@ -124,12 +130,14 @@ class Autoclusters:
         self.backlog = Backlog()
         self.noops: deque[Job] = deque()
         """Jobs that would be in line, but ask to end without running."""
+        self.timers = Timers(clock.wall)
+        self.local = LocalLines()
         self._significant = _ALWAYS
         self._by_signature: dict[bytes, Autocluster] = {}
         self._by_claim_key: dict[bytes, dict[Autocluster, None]] = {}
         self._signatures: dict[Cluster, _Signatures] = {}
         self._ids = count(1)
-        self._allowances = Allowances(clock)
+        self._allowances = Allowances(clock.steady)
 
     def require(self, names: Iterable[str], queued: Iterable[Cluster], whole: bool = False) -> None:
         """Tell jobs apart by these attributes, also queued ones; if `whole`, by no others."""
@@ -142,6 +150,8 @@ class Autoclusters:
     def sort(self, job: Job, first: bool = False) -> None:
         """Put a job where it now belongs: in line if it could start, and otherwise nowhere."""
         owner = job.cluster.owner
+        if self.timers.times:
+            self.timers.cancel(job)
         if job.status == Status.IDLE and not job.run and job.in_queue:
             if owner not in self.backlog.paused:
                 steps, began = METER.steps, METER.clock()
@@ -152,8 +162,13 @@ class Autoclusters:
                     self.backlog.pause(owner)
                 return
             self.backlog.paused[owner].append(job)
+        self._leave_line(job)
+
+    def _leave_line(self, job: Job) -> None:
         if job.idle_list:
             self._remove(job, job.idle_list)
+        elif job.cluster.is_local:
+            self.local.leave(job)
 
     def end_pauses(self) -> None:
         """Give their turns back to the owners who have paused for long enough."""
@@ -166,6 +181,9 @@ class Autoclusters:
         if job.cluster not in self._signatures:
             self._signatures[job.cluster] = _Signatures(job.cluster, self._significant)
         found = self._signatures[job.cluster].describe(job)
+        if found.has_deferral and not found.is_noop and not self.timers.admit(job):
+            self._leave_line(job)
+            return
         if old:
             same = (self.by_id[old.autocluster].signature, old.priority) == (
                 found.signature,
@@ -176,6 +194,8 @@ class Autoclusters:
             self._remove(job, old)
         if found.is_noop:
             self.noops.append(job)
+        elif job.cluster.is_local:
+            self.local.join(job)
         else:
             self._add(job, found, first)
 
@@ -215,7 +235,7 @@ class _Signatures:
 
     def __init__(self, cluster: Cluster, significant: Set[str]) -> None:
         self._significant = significant
-        self._seen = _referenced(cluster.ad, significant | {"jobprio", "isnoopjob"})
+        self._seen = _referenced(cluster.ad, significant | _ORDERING)
         self._uniform = not any(map(self._matters, cluster.state.varying | PER_JOB))
         self._known: dict[bytes, _Description] = {}
 
@@ -237,7 +257,8 @@ class _Signatures:
 
     def _work_out(self, ad: ClassAd) -> _Description:
         attrs = ad.project(sorted(_referenced(ad, self._significant)))
-        return _Description(pack(attrs), attrs, ad.integer("JobPrio"), ad.holds("IsNoopJob"))
+        priority, is_noop = ad.integer("JobPrio"), ad.holds("IsNoopJob")
+        return _Description(pack(attrs), attrs, priority, is_noop, has_deferral(ad))
 
 
 def _is_request(name: str) -> bool:

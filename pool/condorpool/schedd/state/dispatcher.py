@@ -4,7 +4,7 @@ No job is tied to a claim before the worker has granted it, so a worker that nev
 nothing up. Once a start is sent, the job is that worker's until `leases` proves otherwise.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Literal
 
 from msgspec.structs import replace
@@ -18,8 +18,9 @@ from condorpool.job.images import slot_accepts
 from condorpool.job.match import expand_match, match_record
 from condorpool.schedd.state.autoclusters import ACCOUNTING, Autocluster
 from condorpool.schedd.state.claims import Claim, StopReason, Worker
+from condorpool.schedd.state.deferrals import check_timers, delay_of
 from condorpool.schedd.state.demand import DemandReport
-from condorpool.schedd.state.jobs import SECRET, Cluster, Job, Run
+from condorpool.schedd.state.jobs import SECRET, Job, Run
 from condorpool.schedd.state.journal import PendingStart
 from condorpool.schedd.state.lifecycle import Lifecycle
 from condorpool.schedd.state.on_demand import checked_grant
@@ -86,15 +87,10 @@ class Dispatcher:
         room = self._policy.max_running - len(self.claims)
         return min(room, 0) if self._queue.journal.error else room
 
-    def recover(self, stored: Iterable[tuple[Cluster, list[Job]]]) -> None:
-        """Take up the stored clusters, and the attempts that an earlier run had sent."""
-        for cluster, running in stored:
-            self._queue.add(cluster)
-            for job in running:
-                assert job.run is not None
-                self._resume(job, job.run)
-
-    def _resume(self, job: Job, run: Run) -> None:
+    def resume(self, job: Job) -> None:
+        """Take up an attempt that an earlier run of the schedd had sent."""
+        run = job.run
+        assert run is not None
         worker = self.worker(run.incarnation, run.machine)
         worker.instance = run.instance
         accounting = job.ad.project(ACCOUNTING)
@@ -265,6 +261,7 @@ class Dispatcher:
                 self._decisions.note(job, "vacating", "asked to stop: preempted by the negotiator")
                 self.stop(job, "vacate", fast=False)
             yield None
+        yield from check_timers(self._queue, self._lifecycle)
         while self._to_hold:
             id, verdict = self._to_hold.popitem()
             while autocluster := self._queue.autoclusters.by_id.get(id):
@@ -385,9 +382,10 @@ class Dispatcher:
             worker.incarnation,
             worker.instance,
         )
+        delay = delay_of(ad, self._queue.clock.wall())
         self._lifecycle.dispatch(job, run, slot)
         self._attach(claim, job, run)
-        start = StartJob(claim.id, attempt, lease, job.own() | filled_in)
+        start = StartJob(claim.id, attempt, lease, job.own() | filled_in, delay=delay)
         shared_inputs = job.input_manifests[0]
         if claim.shared is not cluster or claim.shared_inputs != shared_inputs:
             start.shared = SharedJob(cluster.ad.own())

@@ -27,6 +27,7 @@ _ALL = sorted(
     | {"TransferOut", "TransferErr", "StreamOut", "StreamErr", "WhenToTransferOutput"}
 )
 _LOWER = frozenset(map(str.lower, _ALL))
+_COMMAND = ("Args", "Arguments", "Env", "Environment")
 _NEED_A_SANDBOX = frozenset({"OutputDirectory", "TransferOutputRemaps"})
 
 
@@ -37,6 +38,8 @@ class FileEdit:
         self._job, self.before = job, job.ad
         self.after = ClassAd(attrs, self.before)
         self.changed = [name for name in _maybe_unused(self.before, attrs) if self._differs(name)]
+        if job.cluster.is_local:
+            self.changed += filter(self._differs, _COMMAND)
 
     @property
     def needs_inputs(self) -> bool:
@@ -65,6 +68,8 @@ class FileEdit:
         job = self._job
         if job.cluster.is_dag:
             return "it is a DAG, whose files were settled when it was submitted"
+        if job.cluster.is_local and self.changed != ["UserLog"]:
+            return "its machine runs only what was submitted there. Submit it again"
         if job.status in (Status.RUNNING, Status.TRANSFERRING_OUTPUT):
             return "it has already been started with the old values. Hold it first"
         if not job.undelivered:

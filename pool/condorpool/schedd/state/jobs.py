@@ -8,7 +8,7 @@ import msgspec
 
 from condorpool.classad import Attrs, ClassAd
 from condorpool.job import JobId, Status
-from condorpool.job.universe import is_dag, runs_on_submitter
+from condorpool.job.universe import is_dag, is_local
 from condorpool.wire.codec import pack, unpack
 from condorpool.wire.messages import attrs as wire
 from condorpool.wire.messages.files import Attempt, File
@@ -110,7 +110,7 @@ class Cluster:
         self.ad = ad
         self.state = state
         self.queued = ad.integer("QDate")
-        self.runs_on_submitter = runs_on_submitter(ad)
+        self.is_local = is_local(ad)
         self.is_dag = is_dag(ad)
         self.dag = ad.integer("DAGManJobId")
         """The id of the DAG that it is a node of, or 0."""

@@ -319,9 +319,7 @@ class Lifecycle:
             self._queue.post(job, EventKind.RELEASED)
             self._finish(job, job.undelivered)
         else:
-            self._queue.update(
-                job, attrs, Status.RUNNING if job.cluster.runs_on_submitter else Status.IDLE
-            )
+            self._queue.update(job, attrs, Status.RUNNING if job.cluster.is_dag else Status.IDLE)
             self._queue.post(job, EventKind.RELEASED)
 
     def force_out(self, job: Job) -> None:

@@ -55,7 +55,7 @@ class Queue:
         self.journal = journal
         self.clock = clock
         self.clusters: dict[int, Cluster] = {}
-        self.autoclusters = Autoclusters(clock.steady)
+        self.autoclusters = Autoclusters(clock)
         self.counts: defaultdict[str, Counter[int]] = defaultdict(Counter)
         """For each owner, how many jobs have each status."""
         self.outstanding: Counter[Mailbox] = Counter()

@@ -6,13 +6,16 @@ from condorpool.classad import Attrs
 from condorpool.config import Config
 from condorpool.job import Status
 from condorpool.schedd.state import actions
+from condorpool.schedd.state.claims import StopReason
 from condorpool.schedd.state.clock import Clock
 from condorpool.schedd.state.dispatcher import Dispatcher
 from condorpool.schedd.state.jobs import Cluster, Job, Mailbox
 from condorpool.schedd.state.journal import DagAction, Journal, Link
 from condorpool.schedd.state.leases import Leases
 from condorpool.schedd.state.lifecycle import Lifecycle
+from condorpool.schedd.state.local_jobs import LocalJobs
 from condorpool.schedd.state.policy import Policy, Verdict
+from condorpool.schedd.state.presence import Presence
 from condorpool.schedd.state.queue import Queue
 from condorpool.schedd.state.space import SpoolAccount
 from condorpool.wire.message import Message
@@ -44,6 +47,9 @@ class ScheddState:
         self._lifecycle = Lifecycle(self.queue, self.policy)
         self._dispatcher = Dispatcher(name, self.queue, self.policy, self._lifecycle)
         self._leases = Leases(self.queue, self._dispatcher, self._lifecycle)
+        self.presence = Presence(clock.wall)
+        self.local = LocalJobs(self.queue, self.policy, self._lifecycle)
+        self.local.configure(config)
         self.statistics = self._lifecycle.statistics
         self.demand = self._dispatcher.demand
         self.claims = self._dispatcher.claims
@@ -51,7 +57,10 @@ class ScheddState:
 
     def recover(self, clusters: Iterable[tuple[Cluster, list[Job]]], outputs: list[str]) -> None:
         """Take up the stored clusters, each with its running jobs, and the manifests of outputs."""
-        self._dispatcher.recover(clusters)
+        for cluster, running in clusters:
+            self.queue.add(cluster)
+            for job in running:
+                (self.local if cluster.is_local else self._dispatcher).resume(job)
         for manifest in outputs:
             self.queue.add_output(manifest)
 
@@ -63,6 +72,7 @@ class ScheddState:
     def configure(self, config: Config) -> None:
         self.policy.configure(config)
         self.space.configure(config)
+        self.local.configure(config)
 
     # The negotiator.
 
@@ -122,10 +132,12 @@ class ScheddState:
         return self._leases.running(link, attempt)
 
     def link_to(self, job: Job) -> Link | None:
-        return self.workers[job.run.incarnation].link if job.run else None
+        if not job.run or job.cluster.is_local:
+            return None
+        return self.workers[job.run.incarnation].link
 
     def disconnected(self, job: Job) -> DisconnectedJob | None:
-        if not (job.run and (attempt := job.attempt)):
+        if job.cluster.is_local or not (job.run and (attempt := job.attempt)):
             return None
         worker = self.workers[job.run.incarnation]
         return self._leases.disconnected(worker, worker.attempts[attempt])
@@ -185,8 +197,10 @@ class ScheddState:
             return unsuited, None
         if request.action in ("force-remove", "vacate-fast"):
             is_removal = request.action == "force-remove"
-            self._dispatcher.stop(job, "remove" if is_removal else "vacate", fast=True)
+            self._stop(job, "remove" if is_removal else "vacate", fast=True)
             if is_removal:
+                if job.cluster.is_local:
+                    self.local.forget(job)
                 self._lifecycle.force_out(job)
             else:
                 reason = actions.reason_for(request, user)
@@ -210,7 +224,10 @@ class ScheddState:
             self._lifecycle.hold_or_remove(job, verdict)
         elif job.run:
             self._lifecycle.decisions.note(job, "vacating", f"asked to stop: {verdict.reason}")
-        self._dispatcher.stop(job, verdict.verb, fast=False)
+        self._stop(job, verdict.verb, fast=False)
+
+    def _stop(self, job: Job, why: StopReason, *, fast: bool) -> None:
+        (self.local if job.cluster.is_local else self._dispatcher).stop(job, why, fast=fast)
 
     def edit(self, job: Job, request: Edit, has_inputs: bool = False) -> Result:
         """`has_inputs` says that the job has just been given the inputs that the edit names."""

@@ -13,6 +13,7 @@ from condorpool.config import Config
 from condorpool.job import VacateCode
 from condorpool.job.defaults import DEFAULTS
 from condorpool.job.images import slot_accepts
+from condorpool.job.stopping import kill_signal
 from condorpool.startd import events
 from condorpool.startd.events import Key, Progress, Shortage, Usage, Verdict, Wanted
 from condorpool.startd.state.eviction import Eviction
@@ -91,6 +92,7 @@ class Attempts:
             self._refuse(key, "the job is for another image or owner")
             return
         run = self.runs[key] = Run(key, claim, job, start.lease, self._out.now)
+        run.not_before = start.delay and self._out.now + start.delay
         claim.running = key
         inputs = claim.inputs + start.inputs
         self._out.put(events.Stage(key, claim.id, job, claim.ad, inputs, start.checkpoint))
@@ -123,7 +125,7 @@ class Attempts:
             run.verdict, run.wanted = verdict, run.wanted_when_stopped(why)
             run.may_checkpoint = why == "vacate"
             run.kill_at = self._out.now + run.vacate_time()
-            self._out.put(events.Signal(run.key, run.kill_signal(why)))
+            self._out.put(events.Signal(run.key, kill_signal(run.job, why)))
 
     def kill(self, run: Run, verdict: Verdict) -> None:
         if run.phase < Phase.COLLECTING and not run.killed:
@@ -185,6 +187,10 @@ class Attempts:
                 self.kill(run, LAPSED)
             elif run.verdict and now >= run.kill_at:
                 self.kill(run, run.verdict)
+            elif run.not_before and now >= run.not_before:
+                run.not_before = 0.0
+                if run.phase is Phase.READY:
+                    self._spawn(run)
         for run in self.runs.values():
             self._announce(run)
             schedd = run.key.schedd
@@ -274,7 +280,7 @@ class Attempts:
         self._out.tell(key.schedd, wire.JobEnded(key.attempt, "evicted", reason=reason))
 
     def _spawn(self, run: Run) -> None:
-        if run.verdict:
+        if run.verdict or run.not_before:
             return
         if self._deadline(run) - self._out.now > run.lease / 2:
             run.phase = Phase.RUNNING

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
-from signal import SIGTERM, Signals
 
 from condorpool.classad import Attrs, ClassAd
-from condorpool.job import HoldCode
+from condorpool.job import stopping
 from condorpool.job.runtime import IMAGE_DIGEST
 from condorpool.startd.events import Collected, Key, Usage, Verdict, Wanted
 from condorpool.startd.state.machine import Claim
@@ -19,7 +18,7 @@ class Phase(IntEnum):
     STAGING = auto()
     """Its inputs are coming, or its checkpoint is going."""
     READY = auto()
-    """It waits for a fresh lease."""
+    """It waits for a fresh lease, or for its deferral time."""
     RUNNING = auto()
     COLLECTING = auto()
     ENDED = auto()
@@ -35,6 +34,8 @@ class Run:
     job: ClassAd
     lease: float
     accepted: float
+    not_before: float = 0.0
+    """Its deferral time, until that has come."""
     phase: Phase = Phase.STAGING
     started: float | None = None
     spawned: float = NEVER
@@ -93,21 +94,9 @@ class Run:
             "MemoryUsage": mebibytes(self.usage.peak_memory),
         }
 
-    def kill_signal(self, why: str) -> int:
-        """The signal to stop the job with, which its ad gives by name or number."""
-        special = {"hold": "HoldKillSig", "remove": "RemoveKillSig"}.get(why, "KillSig")
-        for name in (special, "KillSig"):
-            given = str(self.job.evaluate(name)).upper().removeprefix("SIG")
-            for signal in Signals:
-                if given in (signal.name.removeprefix("SIG"), str(signal.value)):
-                    return signal
-        return SIGTERM
-
     def vacate_time(self) -> float:
         most = self.claim.ad.number("MachineMaxVacateTime", 0.0, self.job)
-        return min(
-            most, self.job.number("JobMaxVacateTime", self.job.number("KillSigTimeout", most))
-        )
+        return min(most, stopping.vacate_time(self.job, most))
 
     def wanted_when_stopped(self, why: str) -> Wanted:
         if self.started is None or why == "remove":
@@ -132,15 +121,8 @@ class Run:
         The job duration counts the transfer of inputs. The execute duration restarts at a
         checkpoint.
         """
-        for kind, since, code in (
-            ("job", self.accepted, HoldCode.JOB_DURATION_EXCEEDED),
-            ("execute", self.spawned, HoldCode.EXECUTE_DURATION_EXCEEDED),
-        ):
-            allowed = self.job.integer(f"Allowed{kind}Duration")
-            if 0 < allowed < now - since:
-                reason = f"The job exceeded allowed {kind} duration of {_duration(allowed)}"
-                return Verdict("held", reason, code)
-        return None
+        hold = stopping.overdue(self.job, now - self.accepted, now - self.spawned)
+        return Verdict("held", *hold) if hold else None
 
     def usage_attrs(self, now: float) -> Attrs:
         if self.started is None:
@@ -176,10 +158,3 @@ class Run:
 
 def mebibytes(kibibytes: int) -> int:
     return -(-kibibytes // 1024)
-
-
-def _duration(seconds: int) -> str:
-    minutes, second = divmod(seconds, 60)
-    hours, minute = divmod(minutes, 60)
-    days, hour = divmod(hours, 24)
-    return f"{f'{days}+' if days else ''}{hour:02}:{minute:02}:{second:02}"

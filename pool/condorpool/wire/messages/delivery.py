@@ -47,6 +47,8 @@ class EventBatch(Record):
     dags: list[int] = []
     """In a connection's first batch, the courier's DAGs that have not ended. A restore may have
     brought some back."""
+    local: bool = False
+    """Whether local jobs of this courier's machine are running, or wait to be started."""
 
 
 class FetchEvents(Request[EventBatch]):

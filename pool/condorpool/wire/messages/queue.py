@@ -111,6 +111,10 @@ class ClusterSummary(Record):
     """The lowest and highest process number among them."""
     deferred: int = 0
     """Jobs that `max_idle` or `max_materialize` still holds back."""
+    away_since: int = 0
+    """For a DAG or local jobs: since when the machine that submitted them is away, if it is."""
+    host: str = ""
+    """That machine, if it is away."""
 
 
 class SummarizeJobs(Stream[list[ClusterSummary]]):

@@ -110,6 +110,8 @@ class StartJob(Message):
     """Laid over the shared ones."""
     checkpoint: list[File] = []
     """Laid over all inputs."""
+    delay: float = 0.0
+    """Seconds from now until its deferral time, before which it is not spawned."""
 
 
 class StopJob(Message):
