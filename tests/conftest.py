@@ -2,6 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.harness import Pool
+from tests.s3 import seaweedfs
 
 settings.register_profile(
     "seeded",
@@ -22,6 +23,13 @@ def _private_home(tmp_path_factory):
         patch.delenv("CONDORPOOL_KUBE", raising=False)
         patch.delenv("CONDORPOOL_BINDINGS", raising=False)
         yield
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    """The endpoint of an S3 server on loopback."""
+    with seaweedfs(tmp_path_factory.mktemp("s3")) as endpoint:
+        yield endpoint
 
 
 def _pools(tmp_path_factory):

@@ -19,7 +19,7 @@ from pathlib import Path
 from condorpool.job.runtime import RUNTIME, RUNTIME_SIZE
 
 ROOT = Path(RUNTIME)
-PACKAGES = ("condorpool", "cryptography", "msgspec", "psutil", "regex", "uvloop")
+PACKAGES = ("condorpool", "cryptography", "msgspec", "psutil", "regex", "urllib3", "uvloop")
 MODULES = ("_cffi_backend", "typing_extensions")
 ZIPPED = ("rich",)
 """For the tools on an access point. They go with the standard library."""
@@ -97,4 +97,5 @@ if __name__ == "__main__":
     assert size <= RUNTIME_SIZE, f"the runtime has grown to {size} bytes"
     used = "import condorpool.startd.server, condorpool.cli.main, condorpool.cli.commands.chirp"
     used += ", condorpool.access.server, condorpool.cli.commands.submit_dag, rich.progress"
+    used += ", condorpool.startd.direct.attempt"
     subprocess.run([ROOT / "bin" / "python", "-c", used], check=True)

@@ -10,16 +10,20 @@ from condorpool.agent.courier.delivery import Delivery
 from condorpool.agent.local.jobs import LocalJobs
 from condorpool.agent.supervisor import CHECK_INTERVAL, DagSupervisor
 from condorpool.client.agent_state.state_dir import StateDir
+from condorpool.client.credentials import Renewal, stop_renewing
 from condorpool.errors import Error
 from condorpool.job.events import EventKind
 from condorpool.util import locks
 from condorpool.wire.blocking import BlockingConnection
+from condorpool.wire.errors import Refused
 from condorpool.wire.identity import Role
 from condorpool.wire.messages.delivery import EventBatch, FetchEvents
 
 LINGER = 3.0
 """How long it stays with nothing outstanding, in case more is submitted."""
 LONGEST_WAIT = 10.0
+RENEWAL_INTERVAL = 2.0
+"""Credential files are read again at most once in so many seconds."""
 ANSWER_TIMEOUT = 20.0
 """Beyond the wait that it asked for. After a laptop's sleep, the connection is found dead so."""
 GATHER, LONGEST_GATHER = 0.0025, 0.1
@@ -100,9 +104,14 @@ class Agent:
 
     def _serve(self, connection: BlockingConnection) -> None:
         self._delivery.resume(connection)
-        wait = 0.0
+        wait, renewed = 0.0, -RENEWAL_INTERVAL
+        renewal = Renewal(self._state_dir, connection.call)
         while True:
             batch = self._deliver_next(connection, wait)
+            if time.monotonic() - renewed >= RENEWAL_INTERVAL:
+                renewed = time.monotonic()
+                with suppress(Refused):  # deliveries go on, and may free the room that it lacks
+                    renewal.renew()
             dags = self._dags.supervise()
             self._local.supervise(connection, batch.local)
             has_work = dags or self._local.is_busy or self._background
@@ -155,6 +164,7 @@ class Agent:
                 batch = connection.call(FetchEvents(self._mailbox), ANSWER_TIMEOUT)
                 if batch.events or batch.outstanding:
                     return False
+                stop_renewing(self._state_dir)
                 with suppress(FileNotFoundError):
                     os.unlink(self._state_dir.path("busy"))
             with suppress(FileNotFoundError):

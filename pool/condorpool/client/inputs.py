@@ -11,8 +11,9 @@ from condorpool.classad import ClassAd
 from condorpool.client.hashing import Hasher, Stamp, check_unchanged
 from condorpool.errors import Error
 from condorpool.job import SPOOL_OUTPUT
-from condorpool.job.inputs import INPUT_ATTRIBUTES, MISSING, Source, is_url, sources_of
+from condorpool.job.inputs import INPUT_ATTRIBUTES, MISSING, Source, sources_of
 from condorpool.job.names import RESERVED_NAMES, Names
+from condorpool.job.urls import is_url
 from condorpool.wire.messages.files import MAX_FILES, MAX_INLINE, MAX_INLINE_TOTAL, File
 from condorpool.wire.messages.queue import NewCluster
 from condorpool.wire.packs import MAX_PACKED, MIN_PACKED, Part, parts_of_blobs

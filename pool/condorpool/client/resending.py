@@ -4,16 +4,18 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 from condorpool.classad import Attrs, ClassAd
-from condorpool.client.agent_state.state_dir import mailboxes
+from condorpool.client.agent_state.state_dir import mailboxes, state_dirs
+from condorpool.client.credentials import Renewal
 from condorpool.client.inputs import Inputs
 from condorpool.client.links import Links
 from condorpool.client.sending import PART_BYTES, PART_JOBS, persevere, upload
 from condorpool.errors import Error
 from condorpool.job import JobId
-from condorpool.job.inputs import Source, is_url, sources_of
+from condorpool.job.inputs import Source, sources_of
+from condorpool.job.urls import is_url
 from condorpool.wire.codec import pack
 from condorpool.wire.errors import Refused
 from condorpool.wire.messages.files import blobs_of
@@ -50,6 +52,9 @@ def release(links: Links, schedd: str, request: Act) -> Outcome:
             f"{_jobs(others)} will run with the executable and inputs as submitted: "
             f"only {_submitter(others[0])} can send them again"
         )
+    for state_dir in state_dirs(links.profile):
+        if state_dir.schedd == schedd:
+            Renewal(state_dir, partial(links.call, schedd)).renew()
     outcome = links.call(schedd, request)
     if outcome.counts.get("done"):
         outcome.warnings = warnings + resender.warnings()

@@ -18,6 +18,7 @@ from condorpool.classad import ClassAd, Stored
 from condorpool.client.agent_state import submitted
 from condorpool.client.agent_state.destinations import destinations
 from condorpool.client.agent_state.state_dir import StateDir, touch
+from condorpool.client.credentials import Credentials
 from condorpool.client.hashing import InputChanged
 from condorpool.client.inputs import Inputs
 from condorpool.client.links import Links
@@ -81,6 +82,8 @@ def send(
     if not clusters:
         return []
     local = submitted.local_among(clusters)
+    credentials = Credentials(clusters)
+    clusters = credentials.clusters
 
     @cache
     def contents(compact: bool) -> tuple[dict[str, list[Part]], list[list[NewCluster]]]:
@@ -89,7 +92,7 @@ def send(
         return inputs.blobs, _messages(listed)
 
     contents(True)  # an input that cannot be read must leave no log behind
-    needed = any(map(_needs_courier, clusters))
+    needed = bool(credentials) or any(map(_needs_courier, clusters))
     state_dir = (through or StateDir(links.profile, schedd)) if needed else None
     directories = destinations(clusters) if needed else []
     mailbox = state_dir.mailbox() if state_dir else ""
@@ -102,11 +105,14 @@ def send(
                 _require_plain_jobs(clusters, local)
             blobs, (*staged, last) = contents(connection.version >= PACKS_VERSION)
             upload(connection, blobs, progress)
+            for _ in connection.pipeline(credentials.requests(mailbox)):
+                pass
             for _ in connection.pipeline(map(Stage, staged)):
                 pass
             with state_dir.submitting(clusters[0].id, directories) if state_dir else nullcontext():
                 if state_dir:
                     submitted.keep(state_dir, local, environ)
+                    credentials.note_in(state_dir)
                 request = Submit(last, mailbox, os.uname().nodename, wants_warnings=True)
                 return connection.call(request) or []
 

@@ -12,6 +12,8 @@ from condorpool.errors import Error
 
 DOCKER_HUB = "docker.io"
 DOCKER_SCHEME = "docker://"
+PULLED_SCHEMES = ("docker", "oras", "library", "http", "https")
+"""Apptainer has others, which lead to what the host itself holds."""
 MAX_REPOSITORY = 255
 MAX_NAME = 1024
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from condorpool.classad import Attrs, ClassAd
 from condorpool.job.in_place import IN_PLACE_ATTRIBUTES, runs_in_place
+from condorpool.job.urls import is_url, last_name
 
 INPUT_ATTRIBUTES = (
     *IN_PLACE_ATTRIBUTES,
@@ -45,13 +46,9 @@ def input_values(job: ClassAd) -> Attrs:
     return {name: value for name, value in values if isinstance(value, (str, int, float))}
 
 
-def is_url(entry: str) -> bool:
-    return entry.lower().startswith(("http://", "https://"))
-
-
 def _listed(entry: str, iwd: str, preserve: bool) -> Source:
     if is_url(entry):
-        return Source(entry, entry.partition("#")[0].partition("?")[0].rpartition("/")[2])
+        return Source(entry, last_name(entry))
     path, relative = os.path.join(iwd, entry), os.path.normpath(entry)
     if preserve and not os.path.isabs(relative) and relative.partition("/")[0] != "..":
         return Source(path, "" if relative == "." else relative)

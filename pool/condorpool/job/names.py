@@ -3,7 +3,8 @@
 from condorpool.job import STDERR, STDOUT
 
 JOB_AD, MACHINE_AD = ".job.ad", ".machine.ad"
-RESERVED_NAMES = (JOB_AD, MACHINE_AD, STDOUT, STDERR)
+CREDENTIALS = ".condor_creds"
+RESERVED_NAMES = (JOB_AD, MACHINE_AD, STDOUT, STDERR, CREDENTIALS)
 """The files that a worker itself puts at the top of a sandbox."""
 
 

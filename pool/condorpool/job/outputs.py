@@ -12,11 +12,19 @@ from typing import NamedTuple
 from condorpool.classad import Attrs, ClassAd
 from condorpool.errors import Error
 from condorpool.job import STDERR, STDOUT
+from condorpool.job.urls import is_url, joined, split_query
 
 STREAMS = {STDOUT: "Out", STDERR: "Err"}
 """The attribute that names each stream's file."""
 
-PLACE_ATTRIBUTES = ("Iwd", "Out", "Err", "OutputDirectory", "TransferOutputRemaps")
+PLACE_ATTRIBUTES = (
+    "Iwd",
+    "Out",
+    "Err",
+    "OutputDirectory",
+    "OutputDestination",
+    "TransferOutputRemaps",
+)
 """All that `place_of` reads."""
 
 _REMAP = re.compile(r"((?:\\.|[^\\;=])*)=((?:\\.|[^\\;])*)")
@@ -24,13 +32,13 @@ _REMAP = re.compile(r"((?:\\.|[^\\;=])*)=((?:\\.|[^\\;])*)")
 
 class Place(NamedTuple):
     chosen: str
-    """The part of the path that the user chose."""
+    """The part of the path or URL that the user chose."""
     rest: str = ""
     """The part that the job chose. It must stay below the other."""
 
     @property
     def path(self) -> str:
-        return os.path.join(self.chosen, self.rest) if self.rest else self.chosen
+        return _below(self.chosen, self.rest) if self.rest else self.chosen
 
 
 def output_name(entry: str, keep_paths: bool) -> str:
@@ -49,10 +57,14 @@ def place_of(name: str, ad: Attrs) -> Place:
     top = str(ad.get("Iwd", ""))
     if directory := ad.get("OutputDirectory"):
         top = os.path.join(top, str(directory))
+    if is_url(url := str(ad.get("OutputDestination", ""))):
+        top = url
     remaps = parse_remaps(str(ad.get("TransferOutputRemaps", "")))
     if name in STREAMS:
         stream = str(ad.get(STREAMS[name]) or os.devnull)
-        return Place(os.path.join(top, remaps.get(stream, stream)))
+        if url and stream.startswith("/") and stream != os.devnull and stream not in remaps:
+            stream = os.path.basename(stream)
+        return Place(_named(top, remaps.get(stream, stream)))
     parts = name.split("/")
     if "\0" in name or not {"", ".", ".."}.isdisjoint(parts):
         raise Error(
@@ -60,14 +72,31 @@ def place_of(name: str, ad: Attrs) -> Place:
         )
     for length in range(len(parts), 0, -1):
         if target := remaps.get("/".join(parts[:length])):
-            into = target.endswith("/")
-            return Place(os.path.join(top, target), "/".join(parts[length - into :]))
+            into = (split_query(target)[0] if is_url(target) else target).endswith("/")
+            return Place(_named(top, target), "/".join(parts[length - into :]))
     return Place(top, name)
+
+
+def _named(top: str, target: str) -> str:
+    """What a user's path or URL means. No relative path leads out of a URL."""
+    if "://" not in top and "://" not in target:
+        return os.path.join(top, target)
+    if is_url(target) or target.startswith("/"):
+        return target
+    return _below(top, output_name(target.rstrip("/"), True) if is_url(top) else target)
+
+
+def _below(top: str, path: str) -> str:
+    if not is_url(top):
+        return os.path.join(top, path)
+    return top if path == "." else joined(top, path)
 
 
 def destination(name: str, ad: Attrs) -> str:
     """An output's path in one spelling, to compare with another's. Empty if it is thrown away."""
     place = place_of(name, ad)
+    if is_url(place.chosen):
+        return place.path
     return "" if place.chosen == os.devnull else os.path.normpath(place.path).replace("//", "/")
 
 

@@ -18,7 +18,6 @@ SOURCES = frozenset(map(str.lower, (*IMAGE_ATTRIBUTES, "WantSandboxImage", "RunA
 """The attributes of a job from which its placement follows."""
 _MAX_SHOWN = 200
 _UNDEFINED = Expr("undefined")
-_APPTAINER_SCHEMES = ("oras", "library", "http", "https")
 
 
 class Rules(Protocol):
@@ -98,10 +97,10 @@ def _resolved(text: str, is_directory: bool, rules: Rules) -> Attrs:
 def _for_apptainer(text: str, rules: Rules) -> Attrs:
     if len(text) > names.MAX_NAME or not text.isprintable() or text.startswith("-"):
         raise Error(f"{_shown(text)} is not the name of an image")
-    if "://" in text and text.partition("://")[0] not in _APPTAINER_SCHEMES:
+    if "://" in text and text.partition("://")[0] not in names.PULLED_SCHEMES:
         raise Error(
             f"the image {_shown(text)} cannot be fetched: an image's address begins with "
-            "docker://, oras://, library://, http:// or https://"
+            f"one of {', '.join(f'{scheme}://' for scheme in names.PULLED_SCHEMES)}"
         )
     if "*" not in rules.images:
         raise Error(

@@ -18,9 +18,11 @@ from condorpool.config.knobs import split_slot_prefix
 from condorpool.config.knobs.startd import ADVERTISED, ATTRIBUTE_LISTS
 from condorpool.errors import Error
 from condorpool.job import volumes
+from condorpool.job.credentials import HAS_DIRECT
 from condorpool.job.images import ACCEPTS, MEMORY_PER_CPU, on_demand_worker_ad, ordinary_worker_ad
 from condorpool.job.in_place import TAKES_REMOTE_IWD
 from condorpool.job.resources import STANDARD, Share, device_attribute, provisioned
+from condorpool.job.urls import BUILT_IN
 from condorpool.macros.conditions import HTCONDOR_VERSION
 from condorpool.version import VERSION
 
@@ -123,7 +125,9 @@ def policy_ad(config: Config, host: Host) -> Attrs:
         TAKES_REMOTE_IWD: True,
         "HasJobDeferral": True,
         "HasFileTransfer": True,
-        "HasFileTransferPluginMethods": "http,https",
+        "HasFileTransferPluginMethods": ",".join(BUILT_IN),
+        "HasJobTransferPlugins": True,
+        HAS_DIRECT: True,
         "HasSelfCheckpointTransfers": True,
         "Requirements": Expr(f"START && WithinResourceLimits && {ACCEPTS}"),
         "KeyboardIdle": NOBODY_TYPES,

@@ -77,6 +77,7 @@ async def _serve(daemon: Daemon, port: int, lock: VolumeLock) -> None:
         uplink.run(),
         services.commands.pass_on(),
         services.dag_graphs.expire(),
+        services.direct.expire_credentials(),
         negotiation.connect(),
         negotiation.report(),
         negotiation.tick(),

@@ -117,6 +117,7 @@ class Server:
         self._update_status()
         self._cron.configure(daemon.config)
         daemon.spawn(self._starter.containers.detect(self._add_facts))
+        daemon.spawn(self._starter.direct.detect_plugins(self._add_facts))
         for work in (self._uplink.run, self._tick, monitor.watch_memory):
             daemon.spawn(work())
         daemon.spawn(monitor.watch_disk(self._state.machine.ad.integer("TotalDisk")))

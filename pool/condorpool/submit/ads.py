@@ -8,7 +8,7 @@ import re
 
 from condorpool.classad import Attrs
 from condorpool.config.knobs.submit import ATTRIBUTE_LISTS
-from condorpool.submit import containers, in_place, policy, program, resources
+from condorpool.submit import containers, direct, in_place, policy, program, resources
 from condorpool.submit.batch import Batch
 from condorpool.submit.commands import is_custom_attribute
 from condorpool.submit.context import Context
@@ -41,6 +41,8 @@ _DERIVATIONS = (
     program.executable,
     program.directory,
     containers.image,
+    direct.plugins,
+    direct.credential_files,
     program.user_log,
     program.inherited_environment,
     program.transfer_mode,

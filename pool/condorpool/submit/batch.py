@@ -134,6 +134,10 @@ class Job:
         setting = self._batch.setting(command)
         return setting is not None and any(text in each for each in setting.texts)
 
+    def attribute_mentions(self, name: str, text: str) -> bool:
+        """Whether the attribute holds this text for any job of the batch."""
+        return text in "\n".join(map(str, self._batch.columns.get(name)))
+
     def get(self, command: str) -> Stored:
         setting = self._batch.setting(command)
         return self._own(setting.values) if setting else None

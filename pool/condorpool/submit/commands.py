@@ -62,12 +62,7 @@ UNIVERSES = {
     "vm": 13,
 }
 
-_PLUGINS = Unsupported(
-    "files travel only to and from the submit directory, or in from http(s) addresses"
-)
-_CREDENTIALS = Unsupported(
-    "this pool hands jobs no credentials; send the file by transfer_input_files"
-)
+_CREDENTIALS = Unsupported("this pool issues no tokens; name a token with scitokens_file")
 _WRAPPER = Unsupported(
     "this is not supported here; call it from a script that also runs the program"
 )
@@ -97,6 +92,11 @@ _notification = one_of(
     {"never": 0, "always": 1, "complete": 2, "error": 3, "start": 4},
     "Never, Always, Complete, Error or Start",
 )
+
+
+def _boolean_or_auto(value: str) -> Stored:
+    return "auto" if value.lower() == "auto" else boolean(value)
+
 
 _PROGRAM = (
     Command("initialdir", None, text, "Iwd initial_dir job_iwd"),
@@ -141,6 +141,19 @@ _FILES = (
     Command("max_transfer_input_mb", "MaxTransferInputMB", expression),
     Command("max_transfer_output_mb", "MaxTransferOutputMB", expression),
     Command("skip_filechecks", None, text),
+)
+
+_DIRECT = (
+    Command("output_destination", "OutputDestination", unquoted),
+    Command("checkpoint_destination", "CheckpointDestination", unquoted),
+    Command("transfer_plugins", "TransferPlugins", unquoted),
+    Command("aws_access_key_id_file", "EC2AccessKeyId", text, "s3_access_key_id_file"),
+    Command("aws_secret_access_key_file", "EC2SecretAccessKey", text, "s3_secret_access_key_file"),
+    Command("aws_region", "AWSRegion", text),
+    Command("x509userproxy", None, text),
+    Command("use_x509userproxy", None, boolean),
+    Command("scitokens_file", None, text, "ScitokensFile"),
+    Command("use_scitokens", None, _boolean_or_auto, "use_scitoken"),
 )
 
 _RESOURCES = (
@@ -232,13 +245,6 @@ _CONTAINERS = (
 )
 
 _REFUSED = (
-    Command("output_destination", "OutputDestination", text, unsupported=_PLUGINS),
-    Command("checkpoint_destination", "CheckpointDestination", text, unsupported=_PLUGINS),
-    Command("transfer_plugins", "TransferPlugins", text, unsupported=_PLUGINS),
-    Command("x509userproxy", "x509userproxy", text, unsupported=_CREDENTIALS),
-    Command("use_x509userproxy", None, boolean, unsupported=_CREDENTIALS),
-    Command("use_scitokens", None, text, "use_scitoken", _CREDENTIALS, "false"),
-    Command("scitokens_file", "ScitokensFile", text, unsupported=_CREDENTIALS),
     Command(
         "use_oauth_services", "OAuthServicesNeeded", values.word_list, unsupported=_CREDENTIALS
     ),
@@ -299,9 +305,6 @@ _HARMLESS = (
             ("rendezvousdir", None, text),
             ("copy_to_spool", None, boolean),
             ("jar_files", "JarFiles", text),
-            ("aws_region", "AWSRegion", text),
-            ("aws_access_key_id_file", "EC2AccessKeyId", text),
-            ("aws_secret_access_key_file", "EC2SecretAccessKey", text),
             ("docker_network_type", "DockerNetworkType", text),
             ("docker_pull_policy", "DockerPullPolicy", text),
             ("container_service_names", "ContainerServiceNames", text),
@@ -311,7 +314,9 @@ _HARMLESS = (
     ),
 )
 
-COMMANDS = _PROGRAM + _FILES + _RESOURCES + _POLICY + _TIMES + _CONTAINERS + _REFUSED + _HARMLESS
+COMMANDS = (
+    _PROGRAM + _FILES + _DIRECT + _RESOURCES + _POLICY + _TIMES + _CONTAINERS + _REFUSED + _HARMLESS
+)
 """In the order in which they are read. Where two give the same attribute, the later wins."""
 
 MISTAKEN = {

@@ -5,7 +5,8 @@ import os
 from condorpool.classad import Attrs
 from condorpool.job import image_names
 from condorpool.job.images import IMAGE_ATTRIBUTES
-from condorpool.job.inputs import is_url, sources_of
+from condorpool.job.inputs import sources_of
+from condorpool.job.urls import is_url, scheme_of
 from condorpool.submit.batch import Batch, Job
 from condorpool.submit.commands import UNIVERSES
 from condorpool.submit.notes import Notes
@@ -45,7 +46,7 @@ def _container_image(job: Job, text: str, is_in_place: bool) -> Attrs:
     attrs: Attrs = {"WantSIF" if image_names.is_image_file(text) else "WantSandboxImage": True}
     is_remote = "://" in text
     stays = job.get("transfer_container") is False or text.startswith(_ON_WORKERS)
-    if stays or "$$(" in text or (is_remote and (is_in_place or not is_url(text))):
+    if stays or "$$(" in text or (is_remote and (is_in_place or not _is_fetched(text))):
         return attrs
     if is_in_place:
         return attrs | {"ContainerImage": os.path.normpath(path)}
@@ -60,6 +61,14 @@ def _container_image(job: Job, text: str, is_in_place: bool) -> Attrs:
     listed = entry in inputs.split(",")
     attrs["TransferInput"] = inputs if listed else f"{inputs},{entry}".lstrip(",")
     return attrs | {"ContainerImage": name, "ContainerImageFullPath": text}
+
+
+def _is_fetched(text: str) -> bool:
+    """Whether this is the URL of an image's file, and so an input like any other."""
+    if not is_url(text) or (scheme := scheme_of(text)) == "file":
+        return False
+    is_file = image_names.is_image_file(text) and scheme not in image_names.PULLED_SCHEMES
+    return is_file or scheme in ("http", "https")
 
 
 def review_images(batch: Batch, notes: Notes) -> None:

@@ -87,7 +87,7 @@ def _other_faults(batch: Batch) -> Iterator[tuple[Setting, str]]:
         # The first job stands for all: there may be a million, each with its own name.
         if (setting := batch.setting(command)) and setting.texts[0]:
             path = os.path.join(str(batch.columns.get("Iwd")[0]), setting.texts[0])
-            if os.path.isdir(path):
+            if _is_local(path) and os.path.isdir(path):
                 yield setting, f"{path} is a directory"
     if setting := batch.setting("log"):
         logs = [log for log in batch.columns.get("UserLog") if isinstance(log, str)]

@@ -15,6 +15,7 @@ from condorpool.job.universe import runs_on_submitter
 from condorpool.job.volumes import REQUIRED, volume_clauses
 from condorpool.submit.batch import Job
 from condorpool.submit.containers import NEEDS_RUNTIME, has_image
+from condorpool.submit.direct import worker_clauses
 from condorpool.submit.values import KIB, MIB, expression, quantity
 
 MAX_MEMORY_RETRIES = 100
@@ -151,6 +152,7 @@ def requirements(job: Job) -> Attrs:
         clauses.append("TARGET.HasJobDeferral")
     if has_image(job):
         clauses.append(NEEDS_RUNTIME)
+    clauses += worker_clauses(job)
     if job.attribute(REMOTE_IWD):
         clauses.append(f"(TARGET.{TAKES_REMOTE_IWD})")
     if isinstance(volumes := job.attribute(REQUIRED), str) and volumes:

@@ -1,25 +1,19 @@
 """Checks of commands that parse: which of them are refused, and which get a warning."""
 
-import re
-
 from condorpool.job.in_place import IN_PLACE_ATTRIBUTES, runs_in_place
 from condorpool.job.universe import runs_on_submitter
 from condorpool.submit.batch import Batch, Setting
 from condorpool.submit.containers import review_images
+from condorpool.submit.direct import review_urls
 from condorpool.submit.lint import warn_of_mistakes
 from condorpool.submit.notes import Notes
-from condorpool.submit.program import MOVING_OUTPUTS, SHARED_INPUTS
+from condorpool.submit.program import MOVING_OUTPUTS
 from condorpool.submit.resources import GPU_COMMANDS
 from condorpool.submit.typos import meant_command
 
 _TINY = {"request_memory": (32, "MiB"), "request_disk": (1024, "KiB")}
 """Below these, a bare number was most likely meant in larger units."""
 
-_SCHEME = re.compile(r"(?:^|[,=])\s*([A-Za-z][\w+.-]*)://", re.M)
-_SCHEMES = {
-    **dict.fromkeys(("transfer_input_files", *SHARED_INPUTS), ("http", "https")),
-    **dict.fromkeys(("executable", "input", "output", "error", *MOVING_OUTPUTS), ()),
-}
 _TAKEN_AS_TYPED = {"input", "output", "error", "log", "arguments", "batch_name", "initialdir"}
 
 
@@ -39,8 +33,6 @@ def review(batch: Batch, notes: Notes) -> None:
             notes.warn(setting.place, f"{name} asks for a custom resource. Did you mean {meant}?")
         elif name in GPU_COMMANDS and not any(batch.columns.get("RequestGPUs")):
             notes.warn(setting.place, f"{setting.name} has no effect without request_gpus")
-        if name in _SCHEMES:
-            _addresses(setting, notes)
         if name in _TAKEN_AS_TYPED and " # " in setting.texts[0]:
             notes.warn(
                 setting.place,
@@ -51,6 +43,7 @@ def review(batch: Batch, notes: Notes) -> None:
     _lost_in_place(batch, notes)
     _dagman(batch, notes)
     review_images(batch, notes)
+    review_urls(batch, notes)
     warn_of_mistakes(batch, notes)
 
 
@@ -91,19 +84,6 @@ def _tiny_request(setting: Setting, notes: Notes) -> None:
             notes.warn(
                 setting.place,
                 f"{setting.line(text)} is only {value} {unit}. Give a unit, as in {text}GB",
-            )
-
-
-def _addresses(setting: Setting, notes: Notes) -> None:
-    texts = "\n".join(setting.texts)
-    if "://" not in texts:
-        return
-    for scheme in dict.fromkeys(_SCHEME.findall(texts.replace('"', ""))):
-        if scheme.lower() not in _SCHEMES[setting.command.name]:
-            notes.refuse(
-                setting.place,
-                f"{setting.name} cannot use a {scheme}:// address: "
-                "only transfer_input_files takes addresses, and only http and https ones",
             )
 
 

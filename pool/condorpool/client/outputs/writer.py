@@ -26,6 +26,7 @@ from condorpool.client.outputs.user_logs import LogsInUse, is_log_of, logs_of
 from condorpool.errors import Error
 from condorpool.job import STDERR, STDOUT, JobId
 from condorpool.job.outputs import Place, place_of
+from condorpool.job.urls import is_url
 from condorpool.wire.blocking import BlockingConnection
 from condorpool.wire.errors import Refused, Unreachable
 from condorpool.wire.messages.delivery import Event
@@ -159,6 +160,8 @@ class OutputWriter:
         place = place_of(file.name, ad)
         if place.path == os.devnull or file.kind == "url":
             return
+        if is_url(place.chosen):
+            raise Error(f"{file.name} was meant for a URL, but its worker is too old to upload it")
         if elsewhere:
             place = moved(place, ad, elsewhere)
         try:

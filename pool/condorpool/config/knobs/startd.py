@@ -297,6 +297,27 @@ KNOBS = (
         "MiB of input files that a worker keeps for later jobs.",
         minimum=0,
     ),
+    Knob(
+        "FILETRANSFER_PLUGINS",
+        "list",
+        "",
+        "The full paths of file transfer plugins, for other URLs than file, http(s) and s3.",
+        restart=True,
+    ),
+    Knob(
+        "URL_TRANSFER_RETRY_TIME",
+        "int",
+        "300",
+        "Seconds for which an upload, or a download from a busy server, is tried again.",
+        minimum=0,
+    ),
+    Knob(
+        "SHADOW_CHECKPROXY_INTERVAL",
+        "int",
+        "60",
+        "Seconds between renewals of a running job's credentials.",
+        minimum=1,
+    ),
     Knob("ISOLATE_JOBS", "bool", "true", "Isolate jobs as far as the kernel allows.", restart=True),
     Knob(
         "REQUIRE_JOB_ISOLATION",

@@ -5,6 +5,7 @@ from condorpool.schedd.services.chirp import Chirps
 from condorpool.schedd.services.commands import Commands
 from condorpool.schedd.services.dag_graphs import DagGraphs
 from condorpool.schedd.services.delivery import Delivery
+from condorpool.schedd.services.direct import DirectTransfers
 from condorpool.schedd.services.explanations import Explanations
 from condorpool.schedd.services.inputs import Inputs
 from condorpool.schedd.services.local_jobs import LocalReports
@@ -23,6 +24,7 @@ class Services:
         self.transfers = Transfers(schedd, routes)
         self.commands = Commands(schedd, routes)
         self.dag_graphs = DagGraphs(schedd, routes)
+        self.direct = DirectTransfers(schedd, routes)
         Queries(schedd, routes)
         Submissions(schedd, routes, self.transfers)
         Inputs(schedd, routes, self.transfers)

@@ -15,6 +15,7 @@ from condorpool.util.timeslice import run_sliced
 from condorpool.wire.connection import Connection, Routes
 from condorpool.wire.errors import ProtocolError
 from condorpool.wire.identity import USER_ROLES
+from condorpool.wire.messages.direct import CHECKPOINT_LOST
 from condorpool.wire.messages.files import MAX_FILES, Attempt, File, inline_size, one_for_each_pack
 from condorpool.wire.messages.queue import BusyWorkers, WorkersDied
 from condorpool.wire.messages.worker import Inspect, JobEnded, SaveCheckpoint, WorkerHello
@@ -66,7 +67,8 @@ class Workers:
 
     def _drop_damaged_checkpoint(self, link: Connection, result: JobEnded) -> None:
         job = self._state.running(link, result.attempt)
-        if job and not self._schedd.is_whole(job, job.checkpoint):
+        is_gone = result.hold_subcode == CHECKPOINT_LOST
+        if job and (is_gone or not self._schedd.is_whole(job, job.checkpoint)):
             self._state.checkpoint_lost(job)
             result.reason += ". Its checkpoint is lost, so it starts anew when it is released"
 

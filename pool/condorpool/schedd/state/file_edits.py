@@ -4,6 +4,7 @@ import os
 
 from condorpool.classad import Attrs, ClassAd, Expr
 from condorpool.job import SPOOL_OUTPUT, Status
+from condorpool.job.credentials import CREDENTIAL_FILES, credential_files, worker_clauses
 from condorpool.job.in_place import runs_in_place
 from condorpool.job.inputs import INPUT_ATTRIBUTES, sources_of
 from condorpool.job.outputs import (
@@ -14,6 +15,7 @@ from condorpool.job.outputs import (
     place_attrs,
 )
 from condorpool.job.results import LOG_ATTRIBUTES, needs_courier
+from condorpool.job.urls import OUTPUT_URL_ATTRIBUTES, PLUGINS, urls_of
 from condorpool.schedd.state.jobs import WAITING, Job
 
 _DESTINATIONS = frozenset({*PLACE_ATTRIBUTES, "UserLog", SPOOL_OUTPUT})
@@ -21,6 +23,7 @@ _DESTINATIONS = frozenset({*PLACE_ATTRIBUTES, "UserLog", SPOOL_OUTPUT})
 _TEXTS = frozenset(
     {*PLACE_ATTRIBUTES, *LOG_ATTRIBUTES, "Cmd", "In"}
     | {"TransferInput", "TransferOutput", "TransferCheckpoint"}
+    | {"CheckpointDestination", PLUGINS, *CREDENTIAL_FILES}
 )
 _ALL = sorted(
     {*INPUT_ATTRIBUTES, *_DESTINATIONS, *_TEXTS}
@@ -52,7 +55,7 @@ class FileEdit:
         """Why it could not take effect, if so. `has_inputs` says that new ones come with it."""
         if not self.changed:
             return ""
-        cause = self._too_late() or self._bad_value() or self._impossible()
+        cause = self._too_late() or self._bad_value() or self._impossible() or self._misdirected()
         if not (cause or has_inputs) and self.needs_inputs:
             cause = (
                 "its inputs would have to be sent again. Set the attributes that name them, with "
@@ -105,6 +108,18 @@ class FileEdit:
             path, places = os.path.join(after.text("Iwd"), log), place_attrs(after)
             if any(destination(name, places) == os.path.normpath(path) for name in STREAMS):
                 return f"its output would overwrite the log, {path}"
+        return ""
+
+    def _misdirected(self) -> str:
+        before, after = self.before, self.after
+        if self._job.undelivered and any(urls_of(after, OUTPUT_URL_ATTRIBUTES)):
+            had = list(urls_of(before, OUTPUT_URL_ATTRIBUTES))
+            if had != list(urls_of(after, OUTPUT_URL_ATTRIBUTES)):
+                return "it has finished, and only its worker could upload to a URL"
+        if not self._job.undelivered and credential_files(before) != credential_files(after):
+            return "the paths of its credentials were settled when it was submitted"
+        if set(worker_clauses(after)) - set(worker_clauses(before)):
+            return "its Requirements do not ask for a worker with such transfers. Submit it again"
         return ""
 
 

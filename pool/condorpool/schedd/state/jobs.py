@@ -9,6 +9,7 @@ import msgspec
 from condorpool.classad import Attrs, ClassAd
 from condorpool.job import JobId, Status
 from condorpool.job.universe import is_dag, is_local
+from condorpool.job.urls import redacted
 from condorpool.wire.codec import pack, unpack
 from condorpool.wire.messages import attrs as wire
 from condorpool.wire.messages.files import Attempt, File
@@ -324,4 +325,10 @@ def job_of_manifest(name: str) -> JobId:
 
 
 def without_secrets(ad: ClassAd) -> ClassAd:
-    return ClassAd({name: value for name, value in ad.flat().items() if name.lower() not in SECRET})
+    return ClassAd(
+        {
+            name: redacted(value) if type(value) is str and "://" in value else value
+            for name, value in ad.flat().items()
+            if name.lower() not in SECRET
+        }
+    )

@@ -84,6 +84,14 @@ class Leases:
         claim = self._worker_on(link).attempts.get(attempt)
         return claim.running if claim else None
 
+    def confirm(self, link: Link, attempt: Attempt) -> float:
+        """Renew a current attempt's lease, and return its length. 0 if its files are unwanted."""
+        job, worker = self.running(link, attempt), self._worker_on(link)
+        if job is None or job.status == Status.REMOVED:
+            return 0.0
+        worker.heard = self._now()
+        return worker.attempts[attempt].lease
+
     def link_lost(self, link: Link) -> None:
         if worker := self._by_link.get(link):
             if count := len(worker.attempts):

@@ -131,6 +131,13 @@ class ScheddState:
         """The job of this attempt, if the attempt is current and this link's."""
         return self._leases.running(link, attempt)
 
+    def confirm_lease(self, link: Link, attempt: Attempt, has_exited: bool) -> float:
+        """As `ConfirmLease` is answered."""
+        lease = self._leases.confirm(link, attempt)
+        if lease and has_exited and (job := self.running(link, attempt)):
+            self._lifecycle.transferring(job, None)
+        return lease
+
     def link_to(self, job: Job) -> Link | None:
         if not job.run or job.cluster.is_local:
             return None

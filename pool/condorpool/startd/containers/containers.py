@@ -9,6 +9,7 @@ from condorpool.classad import Attrs, ClassAd
 from condorpool.daemon.process import Daemon
 from condorpool.errors import Error
 from condorpool.job import HoldCode
+from condorpool.job.image_names import PULLED_SCHEMES
 from condorpool.job.images import APPTAINER_IMAGE, RESOLVED_IMAGE
 from condorpool.startd.containers.cache import ImageCache
 from condorpool.startd.containers.calls import ask
@@ -20,8 +21,6 @@ from condorpool.startd.sandbox.execute_directory import ExecuteDirectory
 from condorpool.startd.sandbox.files import JobFault
 
 PROBE_TIME, PULL_TIME = 60.0, 3600.0
-_SCHEMES = ("docker", "oras", "library", "shub", "http", "https")
-"""Apptainer has others, which lead to what the host itself holds."""
 
 log = logging.getLogger(__name__)
 
@@ -71,8 +70,8 @@ class Containers:
             return ""
 
         async def pull() -> Image:
-            if container.name.partition("://")[0] not in _SCHEMES:
-                raise Error(f"a worker pulls only by {', '.join(_SCHEMES)}")
+            if container.name.partition("://")[0] not in PULLED_SCHEMES:
+                raise Error(f"a worker pulls only by {', '.join(PULLED_SCHEMES)}")
             request = Request(container.launcher, Pull(container.name), store.directory)
             answer = await ask(self._processes, request, PULL_TIME)
             assert answer.image

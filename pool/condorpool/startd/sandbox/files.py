@@ -94,6 +94,19 @@ class Sandbox:
             with self.receive(file, is_input) as descriptor:
                 write_all(descriptor, file.data)
 
+    def make_way(self, name: str) -> None:
+        """Make the directories for a file that a plugin is to fetch."""
+        os.makedirs(os.path.dirname(self._place(name)), exist_ok=True)
+
+    def adopt(self, file: File, is_input: bool) -> None:
+        """Treat what a plugin has fetched as `receive` would. That may be a directory."""
+        if stat.S_ISREG(self.locate(file.name)[1].st_mode):
+            with open(self.open(file.name), "rb", buffering=0) as content:
+                if not is_input:
+                    os.fchmod(content.fileno(), file.mode & 0o777 | stat.S_IRUSR)
+                elif "/" not in file.name:
+                    self._inputs[file.name] = signature(backdate(content.fileno()))
+
     def overwrite(self, name: str, content: bytes) -> None:
         """Write a file in place: truncating first would make ext4 write it to disk."""
         descriptor = os.open(f"{self.path}/{name}", _WRITING, 0o644)

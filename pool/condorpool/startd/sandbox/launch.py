@@ -16,6 +16,7 @@ from condorpool.job.match import SCRATCH_DIR
 from condorpool.job.names import JOB_AD, MACHINE_AD
 from condorpool.job.outputs import STREAMS, is_one_stream
 from condorpool.job.resources import resource_names
+from condorpool.job.urls import is_url, last_name
 from condorpool.job.volumes import REQUIRED
 from condorpool.startd.gpus import driver_paths, extend_paths
 
@@ -137,7 +138,9 @@ def _names_in_a_sandbox(job: ClassAd) -> list[str]:
     stdin, (stdout, stderr) = _named(job, "In"), stream_names(job)
     if not stderr and job.text("TransferOutput"):
         stderr = STDERR  # kept though unwanted, to explain a missing output
-    return [os.path.basename(stdin) if is_transferred(job, "In") else stdin, stdout, stderr]
+    if is_transferred(job, "In"):
+        stdin = last_name(stdin) if is_url(stdin) else os.path.basename(stdin)
+    return [stdin, stdout, stderr]
 
 
 def _named(job: ClassAd, what: str) -> str:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from condorpool.job import HoldCode
 from condorpool.job.results import LOG_ATTRIBUTES
@@ -24,6 +25,9 @@ from condorpool.startd.sandbox.private_tmp import PrivateTmp
 from condorpool.startd.starter.chirp import ChirpProxy
 from condorpool.startd.transfer.blobs import Sources
 from condorpool.wire.messages.stories import STDERR_TAIL
+
+if TYPE_CHECKING:
+    from condorpool.startd.direct.attempt import DirectTransfers
 
 _NOWHERE = os.open(os.devnull, os.O_RDWR)
 
@@ -45,6 +49,8 @@ class Execution:
     plan: Callable[[], Launch] | None = None
     """Made when needed, since an environment takes more memory than all the rest."""
     chirp: ChirpProxy | None = None
+    direct: "DirectTransfers | None" = None
+    """If it has URLs or credentials, until it is collected."""
     pid: int | None = None
     """Of its first process, while that runs."""
     status: int | None = None

@@ -24,6 +24,7 @@ from condorpool.job.in_place import runs_in_place
 from condorpool.startd import events
 from condorpool.startd.containers.containers import Containers
 from condorpool.startd.containers.planning import ContainerDefaults, plan_contained
+from condorpool.startd.direct.credential_files import variables_for
 from condorpool.startd.events import Event, Key, Stage, Verdict, Wanted
 from condorpool.startd.image.watch import Image
 from condorpool.startd.links import Links
@@ -43,6 +44,7 @@ from condorpool.startd.sandbox.private_tmp import PrivateDirectories
 from condorpool.startd.sandbox.temporary import TemporaryDirectory
 from condorpool.startd.sandbox.workspace import Workspace
 from condorpool.startd.starter.chirp import ChirpProxy
+from condorpool.startd.starter.direct import Direct, needs_direct
 from condorpool.startd.starter.execution import Execution
 from condorpool.startd.starter.streaming import stream_output, streamed
 from condorpool.startd.state.limits import DISK
@@ -99,6 +101,7 @@ class Starter:
         self._private = PrivateDirectories(daemon.config, self.execute_directory.path)
         self.cache = InputCache(fresh_directory(daemon.dir / "cache"))
         self._inputs = Inputs(self.cache, transfers)
+        self.direct = Direct(daemon, links, processes, isolation, self.cache, image)
         self.containers = Containers(daemon, processes, isolation.hidden, self.execute_directory)
         self._free_at_first = self.execute_directory.free_bytes()
         self.configure()
@@ -224,6 +227,8 @@ class Starter:
         execution = self.executions.pop(key)
         if execution.task:
             execution.task.cancel()
+        if execution.direct:
+            self.direct.detach(execution)
         if execution.container:
             self.containers.release(execution.container)
         if execution.sandbox:
@@ -264,7 +269,7 @@ class Starter:
         except Exception as error:
             self._fail(execution, error, HoldCode.TRANSFER_INPUT_ERROR)
             return
-        if ready and not execution.container:
+        if ready and not (execution.container or execution.direct):
             self._staged(execution)
         else:
             self._begin(execution, self._fetch(execution, None if ready else sandbox))
@@ -285,6 +290,9 @@ class Starter:
         if stage.job.holds(chirp.WANTED):
             execution.chirp = ChirpProxy(stage.key, self._links, workspace.directory)
             variables = variables | execution.chirp.variables
+        if needs_direct(stage, execution.in_place):
+            self.direct.attach(execution, workspace)
+            variables = variables | variables_for(stage.job, sandbox.path)
         execution.plan = partial(
             plan_contained if execution.container else plan_launch,
             stage.job,
@@ -302,8 +310,15 @@ class Starter:
         try:
             if execution.container:
                 execution.measured.digest = await self.containers.pull(execution.container)
+            if direct := execution.direct:
+                await self.direct.has_plugins.wait()
+                await direct.fetch_credentials()
             if unfilled:
-                await self._inputs.place(execution.stage, unfilled)
+                await self._inputs.place(
+                    execution.stage, unfilled, direct.fetch if direct else None
+                )
+            if direct:
+                await direct.finish_inputs()
         except Exception as error:
             self._fail(execution, error, HoldCode.TRANSFER_INPUT_ERROR)
         else:
@@ -396,12 +411,17 @@ class Starter:
             self._feed(events.Staged(execution.stage.key))
 
     async def _save(self, execution: Execution, sandbox: Sandbox) -> None:
-        outputs = Outputs(sandbox, execution.stage)
+        direct = execution.direct
+        outputs = Outputs(sandbox, execution.stage, direct.checkpoint_urls() if direct else None)
         await in_thread(outputs.gather, Wanted.CHECKPOINT)
+        if direct and not outputs.problems:
+            await direct.upload_checkpoint(outputs)
         if fault := outputs.fault(execution.status, HoldCode.FAILED_TO_CHECKPOINT):
             raise fault  # the last whole checkpoint is better than a part of this one
         owner = execution.stage.job.text("Owner")
-        await self._uploads.save_checkpoint(owner, execution.stage.key, sandbox, outputs)
+        is_saved = await self._uploads.save_checkpoint(owner, execution.stage.key, sandbox, outputs)
+        if direct and is_saved:
+            await direct.checkpoint_saved(outputs)
 
     async def _clear_and_collect(
         self, execution: Execution, wanted: Wanted, directories: list[TemporaryDirectory]
@@ -422,7 +442,8 @@ class Starter:
             return
         if execution.in_place:
             wanted = Wanted.NOTHING
-        listing = None if wanted is Wanted.CHECKPOINT else small_listing(sandbox.path)
+        is_slow = wanted is Wanted.CHECKPOINT or execution.direct
+        listing = None if is_slow else small_listing(sandbox.path)
         if listing is None or not sandbox.has_streams(listing):
             self._begin(execution, self._collect_slowly(execution, sandbox, wanted))
             return
@@ -441,7 +462,8 @@ class Starter:
         self._collect(execution, wanted)
 
     async def _collect_slowly(self, execution: Execution, sandbox: Sandbox, wanted: Wanted) -> None:
-        outputs = Outputs(sandbox, execution.stage)
+        direct = execution.direct
+        outputs = Outputs(sandbox, execution.stage, direct.output_urls() if direct else None)
         if wanted is Wanted.CHECKPOINT:
             try:
                 async with asyncio.timeout(EVICTION_SAVE_TIME) as execution.saving:
@@ -452,6 +474,9 @@ class Starter:
             execution.saving = None
         elif wanted is not Wanted.NOTHING:
             await in_thread(outputs.gather, wanted)
+            if direct:
+                await direct.upload_outputs(outputs, has_exited=wanted is Wanted.OUTPUTS)
+        self.direct.detach(execution)
         disk, _ = await in_thread(tree_usage, sandbox.path)
         self._collected(execution, outputs, disk, None)
 

@@ -6,6 +6,8 @@ from contextlib import suppress
 
 from condorpool.classad import ClassAd
 from condorpool.job import STDERR, STDOUT
+from condorpool.job.outputs import place_attrs, place_of
+from condorpool.job.urls import is_url
 from condorpool.startd.links import Links
 from condorpool.startd.sandbox.launch import returned_streams
 from condorpool.startd.starter.execution import Execution
@@ -18,7 +20,10 @@ INTERVAL = 0.25
 
 def streamed(job: ClassAd) -> list[str]:
     wanted = {STDOUT: job.holds("StreamOut"), STDERR: job.holds("StreamErr")}
-    return [name for name in returned_streams(job) if wanted[name]] if any(wanted.values()) else []
+    if not any(wanted.values()):
+        return []
+    names, ad = filter(wanted.__getitem__, returned_streams(job)), place_attrs(job)
+    return [name for name in names if not is_url(place_of(name, ad).chosen)]
 
 
 async def stream_output(links: Links, execution: Execution) -> None:

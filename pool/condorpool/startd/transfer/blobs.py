@@ -1,11 +1,9 @@
-"""Moving blobs and URLs, a few chunks at a time: in bounded memory, and never on the event loop."""
+"""Moving blobs, a few chunks at a time: in bounded memory, and never on the event loop."""
 
 import asyncio
 import errno
 import hashlib
 import os
-import string
-import threading
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable
 from contextlib import suppress
@@ -16,9 +14,8 @@ from typing import TypeVar
 from condorpool.startd.events import Key
 from condorpool.startd.links import Links
 from condorpool.startd.sandbox.files import Sandbox, write_all
-from condorpool.startd.transfer.threads import THREADS, in_thread
+from condorpool.startd.transfer.threads import in_thread
 from condorpool.util.turns import Turns
-from condorpool.version import VERSION
 from condorpool.wire.connection import Connection
 from condorpool.wire.errors import Unreachable, WireError
 from condorpool.wire.messages.files import (
@@ -38,7 +35,6 @@ BLOBS_AT_ONCE = 2
 MAX_CHUNKS, OWNER_CHUNKS = 20, 16
 """Chunks of all files in flight, and of one owner's."""
 BLOB_TIMEOUT = 300.0
-URL_TIMEOUT, URL_TRIES = 60.0, 3
 
 Sources = dict[str, list[Part]]
 """Where in a sandbox each blob is, by digest."""
@@ -47,7 +43,7 @@ T = TypeVar("T")
 
 
 class Transfers:
-    """Downloads and uploads of blobs, and fetches of URLs, within the worker's limits."""
+    """Downloads and uploads of blobs, within the worker's limits."""
 
     def __init__(self, links: Links) -> None:
         self._links = links
@@ -104,17 +100,6 @@ class Transfers:
         missing = await link.call(offer, BLOB_TIMEOUT)
         await _pipeline(map(upload_one, missing), _ignore, BLOBS_AT_ONCE)
 
-    async def fetch_url(self, url: str, descriptor: int) -> None:
-        abandoned = threading.Event()
-        # The thread has its own descriptor, since it may be blocked long after a cancellation.
-        own = os.dup(descriptor)
-        fetch = THREADS.submit(_fetch, url, own, abandoned)
-        fetch.add_done_callback(lambda _: os.close(own))
-        try:
-            await asyncio.wrap_future(fetch)
-        finally:
-            abandoned.set()
-
 
 def _open_part(sandbox: Sandbox, part: Part) -> FileIO:
     file = FileIO(sandbox.open(part.path))
@@ -154,46 +139,3 @@ async def _pipeline(
         for task in running:
             task.cancel()
         await asyncio.gather(*running, return_exceptions=True)
-
-
-def _fetch(url: str, descriptor: int, abandoned: threading.Event) -> None:
-    """Try again after what may pass: a server's error, or a connection that fails."""
-    from http.client import HTTPException
-    from urllib.error import HTTPError, URLError
-
-    for tries_left in reversed(range(URL_TRIES)):
-        try:
-            _fetch_once(url, descriptor, abandoned)
-            return
-        except HTTPError as error:
-            cause, passing = f"HTTP {error.code} {error.reason}", error.code >= 500
-        except (URLError, HTTPException, ConnectionError, TimeoutError) as error:
-            cause, passing = str(getattr(error, "reason", error)), True
-        except ValueError as error:
-            cause, passing = str(error), False
-        if not (passing and tries_left) or abandoned.wait(0.5):
-            raise OSError(errno.EIO, cause)
-
-
-def _fetch_once(url: str, descriptor: int, abandoned: threading.Event) -> None:
-    from urllib import parse, request
-
-    # No handler for file: or ftp:, also after a redirect: the worker can read more than a job.
-    opener = request.OpenerDirector()
-    opener.addheaders = [("User-Agent", f"condorpool/{VERSION}")]
-    for handler in (
-        request.ProxyHandler,
-        request.UnknownHandler,
-        request.HTTPHandler,
-        request.HTTPSHandler,
-        request.HTTPDefaultErrorHandler,
-        request.HTTPRedirectHandler,
-        request.HTTPErrorProcessor,
-    ):
-        opener.add_handler(handler())
-    os.ftruncate(descriptor, os.lseek(descriptor, 0, os.SEEK_SET))
-    with opener.open(parse.quote(url, string.punctuation), timeout=URL_TIMEOUT) as response:
-        while not abandoned.is_set() and (data := response.read1(CHUNK)):
-            write_all(descriptor, data)
-        if response.length and not abandoned.is_set():
-            raise ConnectionError(f"the server left out the last {response.length} bytes")

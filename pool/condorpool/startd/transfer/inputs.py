@@ -17,6 +17,7 @@ from condorpool.errors import Error
 from condorpool.job import HoldCode
 from condorpool.job.in_place import shares_file_system
 from condorpool.job.inputs import MISSING, sources_of
+from condorpool.job.urls import redacted
 from condorpool.job.volumes import REQUIRED, lacking_volumes
 from condorpool.startd.events import Stage
 from condorpool.startd.sandbox.files import QUICK_BYTES, QUICK_FILES, JobFault, Sandbox, write_all
@@ -36,6 +37,7 @@ OWNER_EXTRA_FILES = 64
 _Placed = tuple[File, bool]
 """A file, and whether it is an input. One from a checkpoint counts as the job's own work."""
 _Step = Callable[[], Awaitable[None]]
+FetchUrl = Callable[[File, bool], Awaitable[None]]
 
 
 class Inputs:
@@ -62,13 +64,15 @@ class Inputs:
                 return False
         try:
             for file, is_input in files:
-                with _blaming(file):
+                with blaming(file):
                     self._place_now(owner, sandbox, file, is_input)
         except BlobChanged:
             return False
         return True
 
-    async def place(self, stage: Stage, sandbox: Sandbox) -> None:
+    async def place(
+        self, stage: Stage, sandbox: Sandbox, fetch_url: FetchUrl | None = None
+    ) -> None:
         owner = stage.job.text("Owner")
         inline: list[_Placed] = []
         single: list[_Placed] = []
@@ -80,7 +84,12 @@ class Inputs:
                 (single if file.url or file.digest else inline).append((file, is_input))
         # The largest goes first, as it saves most if the cache has no room for all.
         single.sort(key=lambda each: -each[0].size)
-        steps: list[_Step] = [partial(self._place_one, stage, sandbox, *each) for each in single]
+        steps: list[_Step] = [
+            partial(fetch_url, file, is_input)
+            if fetch_url and file.url and not file.url.startswith(MISSING)
+            else partial(self._place_one, stage, sandbox, file, is_input)
+            for file, is_input in single
+        ]
         steps += (partial(self._place_pack, stage, sandbox, each) for each in packs.values())
         blobs = {*packs, *(file.blob for file, _ in single if file.digest)}
         with self._cache.wanting([CacheKey(owner, blob) for blob in blobs]):
@@ -120,17 +129,14 @@ class Inputs:
                 pass
 
     async def _place_one(self, stage: Stage, sandbox: Sandbox, file: File, is_input: bool) -> None:
-        with _blaming(file), sandbox.receive(file, is_input) as target:
-            if file.url.startswith(MISSING):
-                raise OSError(errno.ENOENT, "it did not exist at submit; condor_release sends it")
+        with blaming(file), sandbox.receive(file, is_input) as target:
             if file.url:
-                await self._transfers.fetch_url(file.url, target)
-            else:
-                await self._fill(stage, file.blob, target, is_input)
+                raise OSError(errno.ENOENT, "it did not exist at submit; condor_release sends it")
+            await self._fill(stage, file.blob, target, is_input)
 
     async def _place_pack(self, stage: Stage, sandbox: Sandbox, files: list[_Placed]) -> None:
         first, is_input = files[0]
-        with _blaming(first), open(os.memfd_create("pack"), "rb", buffering=0) as pack:
+        with blaming(first), open(os.memfd_create("pack"), "rb", buffering=0) as pack:
             if first.blob.size > MAX_PACK:
                 raise OSError(errno.EFBIG, "No pack is that large")
             await self._fill(stage, first.blob, pack.fileno(), is_input)
@@ -141,30 +147,35 @@ class Inputs:
         """Write a blob to `target`: an input by way of the cache, if it fits there."""
         key = CacheKey(stage.job.text("Owner"), blob)
         download = partial(self._transfers.download, key.owner, stage.key, blob)
-        if is_input and await self._cache.bring(key, download):
-            try:
-                with self._cache.reading(key) as source:
-                    while (
-                        await in_thread(os.sendfile, target, source, None, COPY_STEP) == COPY_STEP
-                    ):
-                        pass
-                if os.lseek(target, 0, os.SEEK_CUR) == blob.size:
-                    return
-            except BlobChanged:
-                pass
-            os.ftruncate(target, os.lseek(target, 0, os.SEEK_SET))
-        await download(target)
+        await (copy_cached(self._cache, key, download, target) if is_input else download(target))
+
+
+async def copy_cached(
+    cache: InputCache, key: CacheKey, download: Callable[[int], Awaitable[None]], target: int
+) -> None:
+    """Write a wanted blob to `target`: by way of the cache, if it fits there."""
+    if await cache.bring(key, download):
+        try:
+            with cache.reading(key) as source:
+                while await in_thread(os.sendfile, target, source, None, COPY_STEP) == COPY_STEP:
+                    pass
+            if os.lseek(target, 0, os.SEEK_CUR) == key.blob.size:
+                return
+        except BlobChanged:
+            pass
+        os.ftruncate(target, os.lseek(target, 0, os.SEEK_SET))
+    await download(target)
 
 
 def _place_inline(sandbox: Sandbox, files: list[_Placed]) -> None:
     for file, is_input in files:
-        with _blaming(file):
+        with blaming(file):
             sandbox.place(file, is_input)
 
 
 def _unpack(sandbox: Sandbox, files: list[_Placed], pack: bytes) -> None:
     for file, is_input in files:
-        with _blaming(file), sandbox.receive(file, is_input) as target:
+        with blaming(file), sandbox.receive(file, is_input) as target:
             if (data := cut_out(file, pack)) is None:
                 raise OSError(errno.EIO, "What arrived is not what was submitted")
             write_all(target, data)
@@ -212,12 +223,11 @@ def _overlaid(stage: Stage) -> list[_Placed]:
 
 
 @contextmanager
-def _blaming(file: File) -> Iterator[None]:
+def blaming(file: File) -> Iterator[None]:
     try:
         yield
     except (OSError, Error) as error:
         cause = getattr(error, "strerror", None) or error
-        reason = (
-            f"Transfer input files failure: {file.url.removeprefix(MISSING) or file.name}: {cause}"
-        )
+        name = redacted(file.url.removeprefix(MISSING)) or file.name
+        reason = f"Transfer input files failure: {name}: {cause}"
         raise JobFault(reason, HoldCode.TRANSFER_INPUT_ERROR, getattr(error, "errno", 0)) from error

@@ -10,7 +10,7 @@ import hashlib
 import os
 import signal
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from condorpool.job import STDERR, STDOUT, HoldCode
@@ -36,7 +36,13 @@ _STREAM_COMMANDS = {STDOUT: "output", STDERR: "error"}
 class Outputs:
     """The files that one attempt returns, and those that it should but cannot."""
 
-    def __init__(self, sandbox: Sandbox, stage: Stage) -> None:
+    def __init__(
+        self, sandbox: Sandbox, stage: Stage, url_of: Callable[[str], str] | None = None
+    ) -> None:
+        """A file for which `url_of` gives a URL is listed with that, and is not read."""
+        self.uploads: dict[str, str] = {}
+        """Where in the sandbox each of those is, by name."""
+        self._url_of = url_of
         self.files: dict[str, File] = {}
         self.sources: Sources = {}
         self.problems: list[tuple[str, OSError]] = []
@@ -180,6 +186,10 @@ class Outputs:
             status = os.fstat(content.fileno())
             mode, size = status.st_mode & 0o777, status.st_size
             self._count(size)
+            if self._url_of and (url := self._url_of(name)):
+                self._list(File(name, "url", mode, size, url=url))
+                self.uploads[name] = source
+                return
             if size <= min(MAX_INLINE, MAX_INLINE_TOTAL - self._inline):
                 file = File.inline(name, content.read(size + 1), mode)
                 is_whole = file.size == size

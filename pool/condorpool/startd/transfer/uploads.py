@@ -61,7 +61,8 @@ class Uploads:
 
     async def save_checkpoint(
         self, owner: str, key: Key, sandbox: Sandbox, outputs: Outputs
-    ) -> None:
+    ) -> bool:
+        """Returns whether it was saved."""
         backoff, waited = Backoff(0.25, 5.0), 0.0
         while True:
             link = await self._links.wait_for(key.schedd)
@@ -72,7 +73,7 @@ class Uploads:
                 if outputs.sources:
                     await self._transfers.upload(owner, link, offer, sandbox, outputs.sources)
                 await link.call(SaveCheckpoint(key.attempt, files), BLOB_TIMEOUT)
-                return
+                return True
             except Unreachable:
                 continue
             except Refused as error:
@@ -81,7 +82,7 @@ class Uploads:
                     raise JobFault(reason, HoldCode.FAILED_TO_CHECKPOINT) from error
                 if waited > CHECKPOINT_WAIT:
                     log.warning("job %d.%d was not saved: %s", *key.attempt[:2], error)
-                    return
+                    return False
             waited += (pause := backoff.next())
             await asyncio.sleep(pause)
 

@@ -69,6 +69,8 @@ class File(Record):
     crc: int | None = None
     """The CRC-32 of `data`."""
     pack: InPack | None = None
+    checksum: str = ""
+    """The SHA-256 in hex of what `url` holds, in a checkpoint."""
 
     @classmethod
     def inline(cls, name: str, data: bytes, mode: int = 0o644, offset: int = 0) -> "File":

@@ -1,0 +1,130 @@
+"""Derivations and checks for a job's URLs, transfer plugins and credentials."""
+
+import os
+
+from condorpool.classad import Attrs
+from condorpool.job import credentials, urls
+from condorpool.job.in_place import IN_PLACE_ATTRIBUTES, runs_in_place
+from condorpool.submit.batch import Batch, Job, Setting
+from condorpool.submit.notes import Notes
+
+DESTINATIONS = ("output_destination", "checkpoint_destination")
+_STREAMS = ("input", "output", "error")
+_TAKING_URLS = {
+    **dict.fromkeys(
+        ("transfer_input_files", "transfer_common_input", "public_input_files"), "TransferInput"
+    ),
+    "transfer_output_remaps": "TransferOutputRemaps",
+    **dict.fromkeys((*_STREAMS, *DESTINATIONS), ""),
+}
+"""Each command, with the attribute in whose syntax it lists URLs."""
+_INSTEAD = {
+    "executable": "list it in transfer_input_files, and start it with shell",
+    "output_directory": "use output_destination",
+    "log": "the log is written on this machine",
+    "transfer_output_files": "use transfer_output_remaps or output_destination",
+}
+_KEYS = ("aws_access_key_id_file", "aws_secret_access_key_file")
+
+
+def needs_transfers(job: Job) -> bool:
+    """Whether it names a URL, which only a job in a sandbox can."""
+    return any(job.mentions(command, "://") for command in _TAKING_URLS)
+
+
+def plugins(job: Job) -> Attrs:
+    """The job's own plugins travel as inputs. It must follow the derivation of `Iwd`."""
+    if not job.has("transfer_plugins"):
+        return {}
+    try:
+        programs = urls.own_plugins(str(job.get("transfer_plugins") or "")).values()
+    except ValueError:
+        job.fail("transfer_plugins", "this must be SCHEME = PROGRAM, with ; between several")
+    paths = [os.path.join(str(job.attribute("Iwd")), each) for each in dict.fromkeys(programs)]
+    for path in paths:
+        if "," in path or (job.context.check_files and not os.path.isfile(path)):
+            job.fail("transfer_plugins", f"{path} is no file that can be transferred")
+    inputs = [str(job.attribute("TransferInput") or ""), *paths]
+    return {"TransferInput": ",".join(filter(None, inputs))}
+
+
+def credential_files(job: Job) -> Attrs:
+    """`use_x509userproxy` and `use_scitokens` find the files as the grid's own tools do."""
+    environ, user, attrs = job.context.environ, os.getuid(), Attrs()
+    proxy = job.text("x509userproxy")
+    if not proxy and job.get("use_x509userproxy"):
+        proxy = environ.get("X509_USER_PROXY") or f"/tmp/x509up_u{user}"
+        proxy = os.path.join(job.context.cwd, proxy)
+    wanted, token = job.get("use_scitokens"), job.text("scitokens_file")
+    if not token and wanted and (found := environ.get("BEARER_TOKEN_FILE")):
+        token = os.path.join(job.context.cwd, found)
+    elif not token and wanted is True:
+        token = f"{environ.get('XDG_RUNTIME_DIR') or '/tmp'}/bt_u{user}"
+    if proxy:
+        attrs[credentials.PROXY] = os.path.join(str(job.attribute("Iwd")), proxy)
+    if token and wanted is not False:
+        attrs[credentials.TOKEN] = os.path.join(str(job.attribute("Iwd")), token)
+    for command, other in (_KEYS, _KEYS[::-1]):
+        if job.has(command) and not job.has(other):
+            job.fail(command, f"this needs {other} too")
+    return attrs
+
+
+def worker_clauses(job: Job) -> list[str]:
+    """Only the attributes that matter are read, since one that varies is costly."""
+    names = [name for name in urls.URL_ATTRIBUTES if job.attribute_mentions(name, "://")]
+    names += [n for n in (urls.PLUGINS, *credentials.CREDENTIAL_FILES) if job.attribute(n)]
+    return credentials.worker_clauses(job.ad(names)) if names else []
+
+
+def review_urls(batch: Batch, notes: Notes) -> None:
+    for setting in batch.settings:
+        name = setting.command.name
+        if name in _INSTEAD and any(map(urls.is_url, _listed(setting))):
+            notes.refuse(setting.place, f"{setting.name} cannot be a URL: {_INSTEAD[name]}")
+        elif name in DESTINATIONS and not all(map(urls.is_url, filter(None, _values(setting)))):
+            notes.refuse(setting.place, f"{setting.name} must be a URL, such as s3://bucket/path")
+        elif name in _TAKING_URLS and "://" in "".join(setting.texts):
+            _review(batch, setting, notes)
+
+
+def _review(batch: Batch, setting: Setting, notes: Notes) -> None:
+    name = setting.command.name
+    for value in _values(setting):
+        for found in urls.find_urls(_TAKING_URLS[name], value):
+            if fault := _fault(name, url := found["url"].strip()):
+                notes.refuse(setting.place, f"{setting.name}: {urls.redacted(url)} {fault}")
+                return
+    is_in_place = any(map(runs_in_place, batch.distinct_ads(IN_PLACE_ATTRIBUTES)))
+    if is_in_place and name in (*_STREAMS, *DESTINATIONS):
+        cause = "a job in its submit directory transfers nothing. Add should_transfer_files = YES"
+        notes.refuse(setting.place, f"{setting.name} cannot be a URL: {cause}")
+    for stream in ("output", "error"):
+        streaming = batch.setting(f"stream_{stream}")
+        if streaming and any(streaming.values) and name in (stream, "output_destination"):
+            cause = f"{stream} goes to its URL when the job ends. Use condor_tail meanwhile"
+            notes.warn(streaming.place, f"{streaming.name} has no effect: {cause}")
+
+
+def _fault(command: str, url: str) -> str:
+    _, scheme, rest = urls.split_scheme(url)
+    host = rest.partition("/")[0]
+    if scheme == "file" and host not in ("", "localhost"):
+        return "names a host. A path on the worker has three slashes, as in file:///data/a"
+    if scheme in urls.BUILT_IN and scheme != "file" and not host:
+        return "names no bucket" if scheme == "s3" else "names no host"
+    if scheme == "s3" and "@" in host:
+        return f"must have no key in it: use {' and '.join(_KEYS)}"
+    needs_name = command not in (*DESTINATIONS, "transfer_output_remaps")
+    if needs_name and not ("/" in rest and urls.last_name(url)) and scheme in urls.BUILT_IN:
+        return "must end in a file's name"
+    return ""
+
+
+def _values(setting: Setting) -> list[str]:
+    return [value for value in dict.fromkeys(setting.values) if isinstance(value, str)]
+
+
+def _listed(setting: Setting) -> list[str]:
+    texts = ",".join(setting.texts)
+    return [entry.strip(' "') for entry in texts.split(",")] if "://" in texts else []

@@ -1,0 +1,179 @@
+"""Where a job's URLs lead, which credentials go there, and what its ad shows of them."""
+
+import pytest
+
+from condorpool.classad import ClassAd
+from condorpool.client.credentials import Credentials
+from condorpool.config import Config
+from condorpool.errors import Error
+from condorpool.job import STDOUT
+from condorpool.job.credentials import revealed
+from condorpool.job.outputs import place_of
+from condorpool.job.urls import redacted
+from condorpool.schedd.state.jobs import without_secrets
+from condorpool.schedd.storage import credentials as storage
+from condorpool.schedd.storage.credentials import CredentialStore, Holder
+from condorpool.startd.direct.control import Failure
+from condorpool.startd.direct.keyring import Keyring
+from condorpool.startd.direct.signing import Keys, signed_headers
+from condorpool.submit import Context, Description, SubmitError
+
+
+def expand(directory, text, **environ):
+    context = Context("alice", str(directory), environ, "", 0.0, Config([], "SUBMIT"))
+    text += "" if "queue" in text else "\nqueue"
+    expansion = Description.parse(f"shell = true\n{text}", "job.sub").expand(context, lambda: 1)
+    expansion.require_runnable()
+    assert not expansion.warnings
+    return expansion.clusters
+
+
+@pytest.mark.parametrize(
+    ("name", "ad", "place"),
+    [
+        ("a b", {"OutputDestination": "s3://b/p/"}, "s3://b/p/a b"),
+        ("d/a#?", {"OutputDestination": "https://h/p?sv=1"}, "https://h/p/d/a%23%3F?sv=1"),
+        (STDOUT, {"OutputDestination": "s3://b/p", "Out": "logs/o"}, "s3://b/p/logs/o"),
+        (STDOUT, {"OutputDestination": "s3://b/p", "Out": "/home/o"}, "s3://b/p/o"),
+        (STDOUT, {"OutputDestination": "s3://b/p", "Out": "../o"}, "s3://b/p/o"),
+        (STDOUT, {"OutputDestination": "s3://b/p"}, "/dev/null"),
+        (STDOUT, {"Out": "osdf:///x/o"}, "osdf:///x/o"),
+        ("a", {"OutputDestination": "s3://b/p", "TransferOutputRemaps": "a=c/d"}, "s3://b/p/c/d"),
+        ("a", {"OutputDestination": "s3://b/p", "TransferOutputRemaps": "a=/home/a"}, "/home/a"),
+        ("a", {"TransferOutputRemaps": "a = https://h/x?k=v"}, "https://h/x?k=v"),
+        ("a", {"TransferOutputRemaps": "a = https://h/x/?k=v"}, "https://h/x/a?k=v"),
+        ("d/a", {"TransferOutputRemaps": "d = file:///x"}, "file:///x/a"),
+        ("b", {"TransferOutputRemaps": "a = s3://b/a"}, "/work/b"),
+    ],
+)
+def test_an_outputs_place(name, ad, place):
+    assert place_of(name, {"Iwd": "/work"} | ad).path == place
+
+
+@pytest.mark.parametrize(
+    ("text", "slots"),
+    [
+        ("", "old new osdf"),
+        ("transfer_input_files = https://h/a?id=1", "old new osdf"),
+        ("transfer_input_files = https://h/a?token=1", "new osdf"),
+        ("transfer_input_files = file:///a", "new osdf"),
+        ("output = https://h/a", "new osdf"),
+        ('+OutputDestination = "s3://b/a"', "new osdf"),
+        ("x509userproxy = proxy", "new osdf"),
+        ("transfer_input_files = lab+OSDF:///a", "osdf"),
+        ("transfer_input_files = osdf:///a\ntransfer_plugins = x, osdf = plugin", "new osdf"),
+        ("checkpoint_destination = box://a", ""),
+    ],
+)
+def test_a_job_matches_only_workers_that_can_transfer_its_files(tmp_path, text, slots):
+    (tmp_path / "plugin").touch()
+    job = ClassAd(expand(tmp_path, text)[0].ad)
+    old = dict.fromkeys(("Cpus", "Memory", "Disk"), 1 << 30)
+    new = old | {"HasDirectTransfers": True, "HasFileTransferPluginMethods": "file,http,https,s3"}
+    ads = {"old": old, "new": new, "osdf": new | {"HasFileTransferPluginMethods": "s3,osdf"}}
+    assert [n for n, ad in ads.items() if job.holds("Requirements", ClassAd(ad))] == slots.split()
+
+
+def test_credential_files_are_found_as_the_grids_tools_find_them(tmp_path):
+    text = "use_x509userproxy = true\nuse_scitokens = auto"
+    ad = expand(tmp_path, text, X509_USER_PROXY="/p", BEARER_TOKEN_FILE="t")[0].ad
+    assert (ad["x509userproxy"], ad["ScitokensFile"]) == ("/p", f"{tmp_path}/t")
+    assert not expand(tmp_path, "use_scitokens = auto")[0].ad.get("ScitokensFile")
+    with pytest.raises(SubmitError, match="needs aws_secret_access_key_file too"):
+        expand(tmp_path, "s3_access_key_id_file = id")
+    with pytest.raises(Error, match=f"cannot read the credential {tmp_path}/gone"):
+        Credentials(expand(tmp_path, "scitokens_file = gone"))
+
+
+def test_a_signed_url_leaves_the_ad(tmp_path):
+    text = (
+        "transfer_input_files = https://h/a?id=1, https://me:hush@h/$(x)\n"
+        'transfer_output_remaps = "a = https://h/a?X-Amz-Signature\\=hush$(x) ; b = c"\n'
+        "output_destination = https://h/d?sv=1&sig=hush\nqueue x in 1 2"
+    )
+    credentials = Credentials(expand(tmp_path, text))
+    (cluster,), (request,) = credentials.clusters, credentials.requests("mailbox")
+    assert "hush" not in repr(cluster)
+    second = cluster.ad | cluster.procs[1]
+    plain, login = second["TransferInput"].split(",")
+    places = [login, place_of("a", second).path, place_of("z", second).path]
+    keyring = Keyring(ClassAd(), request.contents)
+    assert [plain, *map(keyring.revealed, places)] == [
+        "https://h/a?id=1",
+        "https://me:hush@h/2",
+        "https://h/a?X-Amz-Signature=hush2",
+        "https://h/d/z?sv=1&sig=hush",
+    ]
+    assert revealed("https://elsewhere/a?secret-1", "https://h/a?sig=x") == "https://h/a?sig=x"
+
+
+def test_others_see_no_query_or_login():
+    ad = without_secrets(ClassAd({"Args": "get https://me:pw@h/a?s=1 now", "N": 1}))
+    assert ad.own() == {"Args": "get https://h/a?... now", "N": 1}
+    assert redacted("https://h/a?s=1: HTTP 403") == "https://h/a?...: HTTP 403"
+    assert redacted(image := "docker://debian@sha256:00") == image
+
+
+def test_the_signature_is_that_of_amazons_example():
+    """From the S3 API reference: GET Bucket Lifecycle, and GET Bucket."""
+    keys = Keys("AKIAIOSFODNN7EXAMPLE", "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY")
+    empty = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
+    for query, signature in (
+        ("lifecycle", "fea454ca298b7da1c68078a5d1bdbfbbe0d65c699e0f91ac7a200a0136783543"),
+        ("prefix=J&max-keys=2", "34b48302e7b5fa45bde8084f4b7868a86f0a534bc59db6670ed5711ef69dc6f7"),
+    ):
+        url = f"https://examplebucket.s3.amazonaws.com/?{query}"
+        headers = signed_headers(keys, "us-east-1", "GET", url, empty, 1369353600)
+        assert headers["Authorization"].endswith(f"Signature={signature}")
+
+
+def with_secrets(directory, **secrets):
+    for name, endpoint in secrets.items():
+        (directory / name).mkdir()
+        values = {"ACCESS_KEY_ID": name, "SECRET_ACCESS_KEY": "x", "ENDPOINT_URL": endpoint}
+        for key, value in values.items():
+            (directory / name / f"AWS_{key}").write_text(f"\ufeff{value}\r\n")
+    return Keyring(ClassAd(), {}, str(directory))
+
+
+@pytest.mark.parametrize(
+    ("url", "place", "key"),
+    [
+        ("lab+s3://b/a b+?", "http://lab:9000/b/a%20b%2B%3F", "lab"),
+        ("s3://lab:9000/my.bucket/k", "http://lab:9000/my.bucket/k", "lab"),
+        ("aws+s3://b/k", "https://b.s3.us-east-1.amazonaws.com/k", "aws"),
+        ("s3://b.s3.eu-west-1.amazonaws.com/k", "https://b.s3.eu-west-1.amazonaws.com/k", "aws"),
+        ("s3://other.example/b/k", "https://other.example/b/k", None),
+    ],
+)
+def test_a_secrets_keys_go_only_to_its_endpoint(tmp_path, monkeypatch, url, place, key):
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "the-workers")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "the-workers")
+    remote = with_secrets(tmp_path, lab="http://lab:9000/", aws="").remote(url)
+    assert (remote.url, remote.secrets[0] if remote.authorize else None) == (place, key)
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("s3://b/k", "aws and lab have S3 keys"),
+        ("lab+s3://other.example/b/k", "no Secret lab with S3 keys for other.example"),
+        ("..+https://h/a", "no scitokens_file or Secret"),
+        ("https://h/a?secret-1", "schedd lacks"),
+    ],
+)
+def test_a_credential_is_never_guessed(tmp_path, url, cause):
+    with pytest.raises(Failure, match=cause):
+        with_secrets(tmp_path, lab="http://lab:9000", aws="").remote(url)
+
+
+def test_stored_credentials_are_apart_bounded_and_erased(tmp_path, monkeypatch):
+    monkeypatch.setattr(storage, "MAX_BYTES", 1000)
+    store, hers, his = CredentialStore(tmp_path), Holder("alice", "m"), Holder("bob", "m")
+    store.put(hers, {"/key": b"open-sesame"}, now=1)
+    with pytest.raises(Error, match="at most"):
+        store.put(his, {"/key": bytes(1000)}, now=1)
+    assert store.get({"a": (hers, "/key"), "b": (his, "/key")}) == {"a": b"open-sesame"}
+    assert (store.holders(before=1), store.holders(before=2)) == ([], [hers])
+    store.delete([hers], before=2)
+    assert not [path for path in tmp_path.iterdir() if b"sesame" in path.read_bytes()]
