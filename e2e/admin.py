@@ -8,15 +8,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from condorpool.wire.messages.collector import QueryAds
-from e2e.harness import run, wait_for
+from e2e.harness import FLAGS, run, wait_for
 
 
 class HeldOpen:
     """Jobs that run until `release`. They show whether housekeeping ever restarted one."""
 
     def __init__(self, pool, count=1, more="", user=None):
-        self.pool, self.count, self.flag = pool, count, f"/tmp/go-{secrets.token_hex(4)}"
-        self.log = f"{self.flag[5:]}.log"
+        self.pool, self.count, self.flag = pool, count, f"{FLAGS}/go-{secrets.token_hex(4)}"
+        self.log = f"{os.path.basename(self.flag)}.log"
         self.cluster = pool.submit(
             f"""
             shell = until [ -e {self.flag} ]; do sleep 0.3; done

@@ -21,6 +21,8 @@ CHART = ROOT / "charts" / "condorpool"
 RELEASE, OPERATOR_NAMESPACE = "condorpool", "condorpool-system"
 TAG = os.environ.get("E2E_TAG", "")
 DEADLINE = 180
+FLAGS = "/var/lib/condorpool"
+"""Where, in a worker's pod, a test makes files whose coming its jobs can see. None is cleared."""
 
 needs_embedded = pytest.mark.needs_embedded
 # Each try runs a program, so it goes slowly.

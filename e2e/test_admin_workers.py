@@ -176,7 +176,7 @@ def test_a_job_is_requeued_at_once_when_its_node_is_declared_dead(pool, node, ve
     pool.patch(workers={"far": workers(podTemplate={"spec": {"nodeName": node}})})
     uid, _ = wait_for(lambda: lives(pool).get(machine))
     # That pod's worker really runs in another pod, where it freezes as if it had been cut off.
-    options = (f"--name={machine}", f"--instance={uid}", f"--dir=/tmp/{uid}/state")
+    options = (f"--name={machine}", f"--instance={uid}", f"--dir=/pod/tmp/{uid}/state")
     with guest(pool, "condorpool.startd", "--group=far", *options) as pid:
         job = HeldOpen(pool, more=f'requirements = Machine == "{machine}"')
         log = pool.work / job.log

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from e2e.admin import group_status, starts
-from e2e.harness import wait_for, workers
+from e2e.harness import FLAGS, wait_for, workers
 from tests.prerequisites import require_full_isolation
 
 pytestmark = pytest.mark.together
@@ -15,7 +15,7 @@ WAITER = """
     #!/bin/sh
     echo private >secret
     echo "$$ $PWD"
-    until [ -e "/tmp/open-$1" ]; do sleep 0.2; done
+    until [ -e "/var/lib/condorpool/open-$1" ]; do sleep 0.2; done
 """
 EATER = """
     #!/usr/bin/env python
@@ -54,7 +54,7 @@ def bystander(pool):
     """)
     output = pool.work / "waiter.out"
     yield wait_for(lambda: output.exists() and output.read_text().split())
-    in_worker(pool, "touch", f"/tmp/open-{cluster}")
+    in_worker(pool, "touch", f"{FLAGS}/open-{cluster}")
     pool.wait("waiter.log")
     outcome = wait_for(lambda: pool.table("history", cluster, "-af", "ExitCode", "NumJobStarts"))
     assert outcome == [["0", "1"]]

@@ -18,7 +18,7 @@ from condorpool.wire.errors import Unreachable, WireError
 from condorpool.wire.identity import Role, tls_context
 from condorpool.wire.messages.collector import GetSettings
 from condorpool.wire.messages.queue import CountJobs, NewCluster, ReserveClusters, Submit
-from e2e.harness import ROOT, Pool, wait_for
+from e2e.harness import FLAGS, ROOT, Pool, wait_for
 
 pytestmark = pytest.mark.together
 
@@ -152,7 +152,8 @@ def test_scaling_from_2_to_4_to_1_is_not_undone(pool):
 
 
 def test_the_queue_is_whole_after_the_schedd_pod_is_deleted(pool):
-    pool.write("gate.sh", "#!/bin/sh\nuntil [ -e /tmp/open ]; do sleep 0.2; done; echo $1", 0o755)
+    gate = f"#!/bin/sh\nuntil [ -e {FLAGS}/open ]; do sleep 0.2; done; echo $1"
+    pool.write("gate.sh", gate, 0o755)
     cluster = pool.submit("""
         executable = gate.sh
         arguments = $(Process)
@@ -170,7 +171,7 @@ def test_the_queue_is_whole_after_the_schedd_pod_is_deleted(pool):
     assert len(before) == 10
     assert queue() == before
 
-    pool.namespace.kubectl("exec", "demo-worker-default-0", "--", "touch", "/tmp/open")
+    pool.namespace.kubectl("exec", "demo-worker-default-0", "--", "touch", f"{FLAGS}/open")
     pool.wait("log")
     assert [(pool.work / f"out.{n}").read_text() for n in range(10)] == [
         f"{n}\n" for n in range(10)

@@ -60,13 +60,13 @@ def test_a_job_saves_its_checkpoint_within_a_short_grace(pool):
         #!/bin/sh
         [ -e saved ] && exec cat saved
         trap 'echo resumed >saved; exit 0' TERM
-        touch /tmp/started
+        touch /pod/tmp/started
         while true; do sleep 0.2; done
     """
     pool.write("job.sh", script, 0o755)
     more = "when_to_transfer_output = ON_EXIT_OR_EVICT\nrequest_memory = 16"
     cluster = pool.submit(f"executable = job.sh\noutput = out\n{more}\nqueue")
-    started = ("exec", "test-worker-default-0", "--", "test", "-e", "/tmp/started")
+    started = ("exec", "test-worker-default-0", "--", "test", "-e", "/pod/tmp/started")
     wait_for(lambda: pool.namespace.kubectl(*started, check=False).returncode == 0)
     pool.namespace.kubectl("delete", "pod", "test-worker-default-0", "--grace-period=15")
     assert starts(pool, cluster, 1) == [2]

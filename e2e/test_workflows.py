@@ -11,7 +11,7 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 
 from e2e.admin import HeldOpen
-from e2e.harness import DEADLINE, ROOT, Pool, run, wait_for
+from e2e.harness import DEADLINE, FLAGS, ROOT, Pool, run, wait_for
 
 pytestmark = pytest.mark.together
 
@@ -48,13 +48,13 @@ def test_the_dag(pool):
 
 
 def test_a_dag_goes_on_through_a_restart_of_the_schedd(pool):
-    pool.write("node.sub", "shell = until [ -e /tmp/open ]; do sleep 0.2; done\nqueue")
+    pool.write("node.sub", f"shell = until [ -e {FLAGS}/open ]; do sleep 0.2; done\nqueue")
     pool.write("chain.dag", "JOB A node.sub\nJOB B node.sub\nPARENT A CHILD B")
     pool.condor("submit_dag", "chain.dag")
     nodes = ("-constraint", 'DAGNodeName == "A" || DAGNodeName == "B"', "-af", "DAGNodeName")
     wait_for(lambda: pool.table("q", *nodes, "JobStatus") == [["A", "2"]])
     pool.namespace.kubectl("delete", "pod", "demo-schedd-0")
-    pool.namespace.kubectl("exec", "demo-worker-default-0", "--", "touch", "/tmp/open")
+    pool.namespace.kubectl("exec", "demo-worker-default-0", "--", "touch", f"{FLAGS}/open")
     wait_for(lambda: pool.condor("history", *nodes, check=False).stdout == "B\nA\n")
     wait_for(lambda: not pool.table("q", "-af", "ClusterId"))
     assert pool.table("history", *nodes, "NumJobStarts") == [["B", "1"], ["A", "1"]]

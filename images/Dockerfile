@@ -57,4 +57,11 @@ RUN apt-get update && apt-get install -y --no-install-recommends rsync && rm -rf
 COPY --from=packed /.condorpool /.condorpool
 COPY --from=wheel /wheel /usr/src/wheel
 RUN pip install --no-cache-dir --no-index --no-deps /usr/src/wheel/*.whl
+# /tmp and /var/tmp lead to /pod, by way of links that a worker replaces to give each job its own
+# (startd/sandbox/tmp_links.py). The line in bash.bashrc is for a shell of `kubectl exec` there.
+RUN links=/var/lib/condorpool-links && mkdir -p $links /pod/var && rm -rf /tmp /var/tmp \
+    && mkdir -m 1777 /pod/tmp /pod/var/tmp \
+    && ln -s /pod/tmp $links/tmp && ln -s $links/tmp /tmp \
+    && ln -s /pod/var/tmp $links/var-tmp && ln -s $links/var-tmp /var/tmp \
+    && echo '[ -d /tmp ] || exec 1009</pod/tmp 1010</pod/var/tmp' >>/etc/bash.bashrc
 USER 10001:10001

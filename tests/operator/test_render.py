@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from condorpool.startd.sandbox.tmp_links import LINKS
 from condorpool.wire.settings import Settings
 from condorpool_operator.decide.settings import (
     Addresses,
@@ -200,6 +201,23 @@ def test_pods_stay_out_of_a_mesh_and_their_scratch_volumes_pin_no_node():
 def test_shared_memory_is_half_of_a_workers_unless_it_is_given(group, size):
     volumes = templates(workers={"default": group})["worker"]["spec"]["volumes"]
     assert {"name": "condor-shm", "emptyDir": {"medium": "Memory", "sizeLimit": size}} in volumes
+
+
+@pytest.mark.parametrize(
+    ("pod", "is_linked"),
+    [
+        ({}, True),
+        ({"containers": [{"name": "condor", "volumeMounts": [{"mountPath": "/tmpx"}]}]}, True),
+        ({"containers": [{"name": "condor", "volumeMounts": [{"mountPath": "/tmp"}]}]}, False),
+        ({"containers": [{"name": "condor", "volumeMounts": [{"mountPath": "/tmp/a"}]}]}, False),
+        ({"volumes": [{"name": "tmp", "emptyDir": {"medium": "Memory"}}]}, False),
+        ({"initContainers": [{"name": "fill", "volumeMounts": [{"name": "tmp"}]}]}, False),
+    ],
+)
+def test_jobs_have_their_own_tmp_unless_the_admin_has_put_something_there(pod, is_linked):
+    spec = templates(workers={"default": {"podTemplate": {"spec": pod}}})["worker"]["spec"]
+    paths = [each["mountPath"] for each in spec["containers"][0]["volumeMounts"]]
+    assert (LINKS in paths) == is_linked
 
 
 @pytest.mark.parametrize(

@@ -90,6 +90,16 @@ def test_tmp_counts_as_disk_and_leftovers_do_not_reach_the_next_job(pool, neighb
     assert found.split() == ["admins", "mine", "mine"]
 
 
+def test_not_even_an_empty_file_of_the_shortest_job_reaches_the_next(pool):
+    files = f"{pool.shm}/lock {pool.tmp}/lock"
+    script = f"set -C; for file in {files}; do : > $file || exit 1; done"
+    pool.write("locks.sh", f"#!/bin/sh\n{script}\n", 0o755)
+    cpus = parent_slot(pool)["TotalCpus"]
+    cluster = pool.submit(f"executable = locks.sh\nrequest_cpus = {int(cpus)}\nqueue 20")
+    wait_for(lambda: not pool.jobs(f"ClusterId == {cluster}"))
+    assert [ad["ExitCode"] for ad in pool.history(f"ClusterId == {cluster}")] == [0] * 20
+
+
 def test_a_job_is_stopped_before_the_node_reaches_the_kubelets_threshold(pool):
     assert 160 << 10 < parent_slot(pool)["TotalDisk"] <= 168 << 10
     ad = outcome(pool, start(pool, "head -c 168M /dev/zero > f; sleep 300", SANDBOXED))
@@ -100,7 +110,6 @@ def test_more_files_than_are_listed_at_once_all_stay_for_their_job_and_then_go(
     tmp_path, monkeypatch
 ):
     monkeypatch.setattr(temporary, "MAX_FILES", 4)
-    monkeypatch.setattr(temporary, "TOLERATED", 0)
     directory = temporary.TemporaryDirectory(str(tmp_path), Mounts(), True, first_start=0)
 
     async def review(running):

@@ -155,6 +155,18 @@ class Workloads:
             gpus=shape.gpus,
             shm_size=spec.shm_size or f"{max(1, shape.memory // 2)}Mi",
             shared_volumes=self._spec.shared_volumes,
+            has_tmp_links=not self._has_volume_in_tmp(spec),
         )
         selector = self._owner.selector("worker", group)
         return self._pods.template(spec, selector, own, f"worker-{group}", spec.image, user)
+
+    def _has_volume_in_tmp(self, spec: WorkerGroup) -> bool:
+        """Whether the admin has put something in `/tmp`, which a job's own would hide."""
+        mounts = spec.entries("spec", "containers", "volumeMounts")
+        paths = [str(each.get("mountPath")) for each in mounts]
+        paths += [volume.mount_path for volume in self._spec.shared_volumes]
+        named = [*mounts, *spec.entries("spec", "initContainers", "volumeMounts")]
+        named += spec.entries("spec", "volumes")
+        return any(f"{path}/".startswith(("/tmp/", "/var/tmp/")) for path in paths) or any(
+            each.get("name") == "tmp" for each in named
+        )

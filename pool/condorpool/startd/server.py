@@ -26,7 +26,9 @@ from condorpool.startd.linux.mounts import Mounts
 from condorpool.startd.linux.processes import Processes
 from condorpool.startd.linux.watchdog import uptime
 from condorpool.startd.pool_deletion import Membership
+from condorpool.startd.sandbox.private_tmp import under_scratch
 from condorpool.startd.sandbox.temporary import temporary_directories
+from condorpool.startd.sandbox.tmp_links import LINKS, make_links
 from condorpool.startd.starter.inspection import Inspector
 from condorpool.startd.starter.monitor import Monitor
 from condorpool.startd.starter.node_disk import NodeDisk
@@ -70,14 +72,18 @@ class Server:
         isolation = Isolation(
             [daemon.dir, arguments.credentials, *options.hidden, *map(Path, hidden)],
             config.boolean("ISOLATE_JOBS"),
+            LINKS if os.path.ismount(LINKS) else "",
         )
+        needs_links = config.boolean("ISOLATE_JOBS") and not isolation.can_mount
+        linked = make_links(under_scratch(config) if needs_links else ())
         processes = Processes(daemon.dir)
         self._member = Membership(daemon)
         self._links = Links(daemon, self._member, self.feed, self._needs_link, self._answer)
         mounts, cgroup, pod = Mounts.read(), limiting_cgroup(), arguments.instance
-        temporary = temporary_directories(mounts, pod, config.words("JOB_TMP_DIRS"), daemon.dir)
+        shared = [os.path.realpath(p) for p in config.words("JOB_TMP_DIRS") if p not in linked]
+        temporary = temporary_directories(mounts, pod, shared, daemon.dir)
         self._starter = Starter(
-            daemon, self.feed, self._links, processes, isolation, temporary, image
+            daemon, self.feed, self._links, processes, isolation, temporary, linked, image
         )
         node_disk = None
         if mounts.is_on_node_disk(str(daemon.dir), pod):

@@ -89,7 +89,7 @@ KNOBS = (
         "MOUNT_UNDER_SCRATCH",
         "list",
         "/tmp, /var/tmp",
-        "Directories of which each sandboxed job has its own, where the worker may mount.",
+        "Directories of which each sandboxed job has its own. In a pod, only these two can be.",
         restart=True,
     ),
     Knob(

@@ -15,10 +15,12 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from condorpool.startd.linux import landlock, libc, masks
+from condorpool.startd.linux.spawn import FileAction
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -26,6 +28,9 @@ T = TypeVar("T")
 
 class Confinement:
     """The rights with which a claim's jobs run. This base class restricts nothing."""
+
+    inherited: tuple[FileAction, ...] = ()
+    """Gives a job's process the descriptors that it needs beside its streams."""
 
     def run(self, work: Callable[[], T]) -> T:
         """Do `work` with a job's rights, which any process that it starts keeps for good."""
@@ -64,15 +69,8 @@ class _Confining(Confinement, ABC):
 class _Masked(_Confining):
     """A confinement that hides paths under mounts."""
 
-    def __init__(
-        self,
-        rules: landlock.Ruleset | None,
-        hidden: list[str],
-        directory: str,
-        private: masks.Private | None,
-    ) -> None:
-        self._rules = rules
-        self._namespace = _in_a_thread(lambda: masks.build(hidden, directory, private))
+    def __init__(self, rules: landlock.Ruleset | None, namespace: int) -> None:
+        self._rules, self._namespace = rules, namespace
 
     def _enter(self) -> None:
         masks.enter(self._namespace)
@@ -119,7 +117,9 @@ class _Ruled(_Confining):
 class Isolation:
     """The best isolation that this host allows. Make it before any thread starts."""
 
-    def __init__(self, hidden: Iterable[Path], wanted: bool = True) -> None:
+    def __init__(self, hidden: Iterable[Path], wanted: bool = True, links: str = "") -> None:
+        """`links` is a directory of symlinks, which jobs may follow but not change."""
+        self._links = links
         paths = {path.resolve() for path in hidden}
         self._hidden = sorted(str(path) for path in paths if paths.isdisjoint(path.parents))
         version = landlock.version() if wanted else 0
@@ -154,9 +154,11 @@ class Isolation:
 
         `private` needs `can_mount`.
         """
+        hidden = [*self._hidden, self._links] if self._links else self._hidden
         if self._beside_masks or private:
-            return _Masked(self._beside_masks, self._hidden, directory, private)
-        return _Ruled(self._version, self._hidden, directory) if self._version else Confinement()
+            build = partial(masks.build, hidden, directory, private, self._links)
+            return _Masked(self._beside_masks, _in_a_thread(build))
+        return _Ruled(self._version, hidden, directory) if self._version else Confinement()
 
 
 _PROC = os.stat("/proc").st_dev

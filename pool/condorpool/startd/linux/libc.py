@@ -24,6 +24,11 @@ def call(function: str, *arguments: int | bytes | None) -> int:
     return result
 
 
+def address_of(data: bytes) -> int:
+    """For a structure that points to `data`, which the caller must keep."""
+    return ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value or 0
+
+
 def pidfd_open(pid: int) -> int:
     """A descriptor that becomes readable when the process ends. Children do not inherit it."""
     return os.pidfd_open(pid) if _HAS_PIDFD_OPEN else call("syscall", _PIDFD_OPEN, pid, 0)

@@ -36,8 +36,14 @@ def acquire() -> bool:
     return False
 
 
-def build(hidden: Iterable[str], shown: str, private: Private | None = None) -> int:
-    """Move this thread to a new namespace without `hidden`, but with the directory `shown`."""
+def build(
+    hidden: Iterable[str], shown: str, private: Private | None = None, links: str = ""
+) -> int:
+    """Move this thread to a new namespace without `hidden`, but with the directory `shown`.
+
+    `links` is a hidden directory of symlinks, which are copied to its mask.
+    """
+    targets = {each.path: os.readlink(each) for each in os.scandir(links)} if links else {}
     _enter_mount_namespace()
     with ExitStack() as opened:
         source = _hold(shown, opened)
@@ -50,6 +56,8 @@ def build(hidden: Iterable[str], shown: str, private: Private | None = None) -> 
                 directories.append(path)
             elif os.path.exists(path):
                 _mount(os.devnull, path, _BIND)
+        for path, target in targets.items():
+            os.symlink(target, path)
         os.makedirs(shown, exist_ok=True)
         _mount(source, shown, _BIND)
         for path in directories:

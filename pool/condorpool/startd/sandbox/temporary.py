@@ -16,8 +16,8 @@ from condorpool.startd.linux.mounts import Mounts
 from condorpool.startd.sandbox.execute_directory import SHORTCUT
 from condorpool.startd.state.ownership import Activity, Entry, Job, Ownership
 
-TOLERATED, TOLERATED_FILES = 1 << 10, 1000
-"""KiB and files of leftovers that may stay on disk. Such are locks, sockets and flags."""
+SPARED_DIRECTORIES = 1000
+"""So many leftover directories may stay while other jobs run."""
 MAX_FILES = 50_000
 """More are not listed at once, since each takes some of the worker's memory."""
 _SYSTEM = ("/dev/", "/proc/", "/sys/", "/run/", "/var/run/")
@@ -44,13 +44,20 @@ class TemporaryDirectory:
         self._ownership = Ownership(self._list(), first_start)
         self._counts: dict[Job, procfs.Writes] = {}
         self._seen_writing: dict[Job, set[int]] = {}
+        self._suspects: set[Job] = set()
+        self._reviewed: tuple[int, ...] = ()
+        """The `_stamp` with which the last review began."""
         self._lock = asyncio.Lock()
         self._thread = ThreadPoolExecutor(1, "temporary")
 
-    def is_empty(self) -> bool:
-        with suppress(OSError), os.scandir(self.path) as entries:
-            return next(entries, None) is None
-        return True
+    def may_hold_files_of(self, job: Job) -> bool:
+        """Asked as each job ends, so it must be quick to say no."""
+        if job in self._suspects:
+            return True
+        if not self.files:
+            with suppress(OSError), os.scandir(self.path) as entries:
+                return next(entries, None) is not None
+        return self._stamp() != self._reviewed
 
     def note_writing(self, job: Job, inode: int) -> None:
         self._seen_writing.setdefault(job, set()).add(inode)
@@ -63,6 +70,7 @@ class TemporaryDirectory:
     async def review(self, processes: Callable[[], Mapping[Job, list[int]]]) -> None:
         """Find out whose each file is, and remove leftovers. `processes` are running jobs'."""
         async with self._lock:
+            stamp = self._stamp()
             ended, self.any_ended = self.any_ended, False
             wrote, self._ended_wrote = self._ended_wrote, 0
             before = await self._in_thread(_count_writes, processes())
@@ -73,9 +81,15 @@ class TemporaryDirectory:
             await self._in_thread(self._update, entries, running, seen, of_ended)
             self.taken, self.files = sum(each.taken for each in entries.values()), len(entries)
             self._counts = before
-            if self._is_cleared and self._is_worth_clearing(self._ownership.leftovers()):
+            if self._is_cleared and self._ownership.leftovers():
                 await self._in_thread(self._clear, processes())
-            self.owned = self._ownership.owned()
+            self.owned, self._reviewed = self._ownership.owned(), stamp
+            self._suspects = self._ownership.suspects()
+
+    def _stamp(self) -> tuple[int, ...]:
+        """What changes when a file is made here, at any depth."""
+        status = os.statvfs(self.path)
+        return os.stat(self.path).st_mtime_ns, status.f_bfree, status.f_ffree
 
     async def _in_thread(self, work: Callable[..., T], *arguments: object) -> T:
         return await asyncio.wrap_future(self._thread.submit(work, *arguments))
@@ -124,17 +138,12 @@ class TemporaryDirectory:
         of_ended = {inode for job in seen.keys() - running.keys() for inode in seen[job]}
         self._ownership.update(entries, activity, ended and ended._replace(writing=of_ended))
 
-    def _is_worth_clearing(self, leftovers: Mapping[int, Entry]) -> bool:
-        taken = sum(each.taken for each in leftovers.values())
-        is_much = taken > TOLERATED or len(leftovers) > TOLERATED_FILES
-        return bool(leftovers) and (is_much or self.in_memory)
-
     def _clear(self, running: Mapping[Job, list[int]]) -> None:
         for job, pids in running.items():
             self._ownership.keep(procfs.held_files(pids, self.path), job)
         leftovers = self._ownership.leftovers()
         # A running job may have found a directory there, and count on it. They take little room.
-        spares_directories = running and len(leftovers) <= TOLERATED_FILES
+        spares_directories = running and len(leftovers) <= SPARED_DIRECTORIES
         freed = 0
         for entry in reversed(leftovers.values()):
             if not (entry.is_directory and spares_directories):
@@ -142,7 +151,7 @@ class TemporaryDirectory:
                     _remove(entry)
                     freed += entry.taken
         self.taken -= freed
-        if freed > TOLERATED:
+        if freed >> 10:
             log.info("removed %d MB that ended jobs had left in %s", freed >> 10, self.path)
 
 

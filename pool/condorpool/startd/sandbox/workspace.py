@@ -6,6 +6,7 @@ short job does, so a sandbox that is easily emptied serves the next job under a 
 
 import os
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 
@@ -16,7 +17,12 @@ from condorpool.startd.linux.isolation import Confinement, Isolation
 from condorpool.startd.sandbox.execute_directory import ExecuteDirectory
 from condorpool.startd.sandbox.files import Attributes, Listing, Sandbox, can_overwrite
 from condorpool.startd.sandbox.launch import Launch, slot_variables
-from condorpool.startd.sandbox.private_tmp import PrivateDirectories, PrivateTmp
+from condorpool.startd.sandbox.private_tmp import (
+    LinkedTmp,
+    MountedTmp,
+    PrivateDirectories,
+    PrivateTmp,
+)
 from condorpool.wire.messages.files import File
 
 _COARSEST_TICK = 1_100_000_000
@@ -62,8 +68,15 @@ class Workspace:
         shared = directories.shared_with(launch, submit_directory)
         if self._tmp and self._tmp.shared != shared:
             self._discard_tmp()
-        self._tmp = self._tmp or PrivateTmp(
+        self._tmp = self._tmp or MountedTmp(
             directories, shared, self.directory, self._isolation, self._execute_directory
+        )
+        return self._tmp
+
+    def linked_tmp(self, descriptors: Mapping[str, int]) -> PrivateTmp:
+        """The same, in a pod."""
+        self._tmp = self._tmp or LinkedTmp(
+            descriptors, self.directory, self.confinement(), self._execute_directory
         )
         return self._tmp
 

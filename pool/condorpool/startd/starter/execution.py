@@ -97,6 +97,7 @@ class Execution:
         def spawn() -> int:
             with ExitStack() as opened:
                 actions = _as_streams(self._open_streams(launch, opened))
+                actions += self.confinement.inherited
                 try:
                     return processes.spawn(self.family, launch.argv, launch.environment, actions)
                 except (OSError, ValueError) as error:

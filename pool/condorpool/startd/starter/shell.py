@@ -37,6 +37,7 @@ def _spawn(
     argv = [program, "-c", request.command] if request.command else [program]
     if request.terminal:
         environment["TERM"] = request.terminal
+    actions += execution.confinement.inherited
     return execution.within(
         launch.directory, lambda: processes.spawn(execution.family, argv, environment, actions)
     )

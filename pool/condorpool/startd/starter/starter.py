@@ -10,7 +10,7 @@ import logging
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from functools import partial
 from signal import SIGKILL
@@ -63,8 +63,6 @@ NO_ROOM = 128 << 10
 MAX_ATTEMPTS_WITHOUT_ROOM = 10
 """Then the job is held: under a quota, its inputs may never fit a disk that seems to have room."""
 EVICTION_SAVE_TIME = 600.0
-LITTLE_CPU = 0.005
-"""In so few seconds a job can leave little in /dev/shm or /tmp: a regular review will do."""
 
 log = logging.getLogger(__name__)
 
@@ -80,10 +78,12 @@ class Starter:
         processes: Processes,
         isolation: Isolation,
         temporary: list[TemporaryDirectory],
+        linked: Mapping[str, int],
         image: Image | None = None,
     ) -> None:
         self.executions: dict[Key, Execution] = {}
         self.temporary = temporary
+        self._linked = linked
         self._running: dict[Key, Execution] = {}
         """Those that have been spawned, and are not yet being collected."""
         self._daemon = daemon
@@ -188,9 +188,7 @@ class Starter:
         if self._running.pop(key, None) and self.temporary:
             for directory in self.temporary:
                 directory.note_ended(family.written)
-            if family.user_cpu + family.system_cpu > LITTLE_CPU and (
-                used := [each for each in self.temporary if not each.is_empty()]
-            ):
+            if used := [each for each in self.temporary if each.may_hold_files_of(key)]:
                 self._begin(execution, self._clear_and_collect(execution, wanted, used))
                 return
         self._collect(execution, wanted)
@@ -337,11 +335,14 @@ class Starter:
         self._feed(events.Staged(stage.key))
 
     def _confine(self, execution: Execution, launch: Launch) -> None:
-        """A job that runs in place keeps the host's /tmp, and a container has one of its own."""
+        """A job in place keeps the host's /tmp, but not a pod's. A container has its own."""
         stage, private = execution.stage, self._private
         workspace = self._workspaces[stage.claim]
         is_sandboxed = not (execution.in_place or execution.container)
-        if not (is_sandboxed and private.paths and self._isolation.can_mount):
+        if self._linked and not execution.container:
+            execution.tmp = execution.tmp or workspace.linked_tmp(self._linked)
+            execution.confinement = execution.tmp.confinement
+        elif not (is_sandboxed and private.paths and self._isolation.can_mount):
             execution.confinement = workspace.confinement()
         elif not execution.tmp:  # it is kept over a checkpoint
             execution.tmp = workspace.private_tmp(private, launch, stage.job.text("Iwd"))

@@ -110,6 +110,10 @@ class Ownership:
                 owned.setdefault(record.owner, {})[inode] = record.entry.taken
         return owned
 
+    def suspects(self) -> set[Job]:
+        """The jobs for which some file is kept."""
+        return {job for record in self._records.values() for job in record.suspects}
+
     def leftovers(self) -> dict[int, Entry]:
         return {
             inode: record.entry
