@@ -1,7 +1,7 @@
 import pytest
 
 from condorpool.classad import ClassAd, Expr
-from condorpool.job.slots import new_worker_slots
+from condorpool.job.slots import NO_LANDLOCK, new_worker_slots
 from condorpool.spec import Autoscale, PoolSpec, group_layers
 from condorpool.wire.messages.collector import Drain
 from condorpool.wire.messages.negotiator import Bound, ResourceRequest
@@ -117,6 +117,13 @@ def test_jobs_spill_over_from_a_group_whose_pods_stay_stuck():
 def test_jobs_spill_over_from_a_group_whose_worker_is_unfit():
     unfit = scaled(member(free={"WorkerProblem": "the worker's disk is full"}))
     assert needed([unfit, scaled(name="big", cpu=8)], jobs(4)) == [0, 1]
+
+
+def test_a_group_grows_past_a_worker_without_landlock_if_another_has_it():
+    without = member(free={"WorkerProblem": NO_LANDLOCK})
+    assert needed([scaled(without, member())], jobs(4)) == [2]
+    assert needed([scaled(without, member())], jobs(8)) == [3]
+    assert needed([scaled(without)], jobs(4)) == [1]
 
 
 def test_jobs_count_only_as_far_as_limits_and_quotas_let_them_run():

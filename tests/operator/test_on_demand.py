@@ -359,6 +359,24 @@ async def test_all_jobs_get_their_own_workers_while_no_other_has_landlock(pool):
     assert not await is_for_everyone()
 
 
+async def test_in_a_mixed_pool_only_jobs_that_no_other_group_suits_get_their_own(pool):
+    large = {"replicas": 1, "resources": {"requests": {"cpu": "64", "memory": "64Gi"}}}
+    pool.cluster.change({"workers": {"large": large}})
+    await pool.look(passes=2)
+    pool.cluster.start_worker(old := FIRST.replace("main", "large"))
+    job = {"Owner": "alice", "Requirements": Expr('TARGET.Name != "x"'), "RequestMemory": 128}
+    jobs = [job | {"RequestCpus": cpus, "RequestDisk": 1} for cpus in (1, 48, 500)]
+    pool.link.idle += [[each, 5] for each in jobs]
+    await pool.look(11, passes=2)
+    assert not pool.link.edits
+    pool.link.workers[old]["WorkerProblem"] = NO_LANDLOCK
+    await pool.look(11)
+    (edit,) = pool.link.edits
+    assert edit.attrs == {"RunAsOwner": True} and not pool.cluster.settings["on_demand"]["everyone"]
+    chosen = {"JobStatus": 1, "Chosen": Expr(edit.selection.constraint)}
+    assert [ClassAd(each | chosen).holds("Chosen") for each in jobs] == [False, True, False]
+
+
 async def test_a_job_with_no_image_gets_a_groups_image_and_volumes(pool):
     template = {"spec": {"volumes": [{"name": "software", "emptyDir": {}}]}}
     pool.cluster.change({"workers": {"main": {"image": "lab:1", "podTemplate": template}}})

@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 
 from condorpool.classad import ClassAd, matches
 from condorpool.job.resources import resource_names, share_of
+from condorpool.job.slots import NO_LANDLOCK
 from condorpool.spec import Autoscale
 from condorpool.wire.messages.negotiator import Bound
 from condorpool_operator.decide.groups import Group, Member
@@ -47,7 +48,9 @@ class _Plan:
         busy = [each for each in members if each.busy and not each.pod.terminating]
         self.needed = len(busy)
         self._rooms = [room for member in busy for room in self._free_capacity_of(member)]
-        self._blocked = sum(map(_is_in_the_way, members))
+        # On nodes of two kinds, the next worker may have the Landlock that one lacks.
+        is_mixed = not group.lacks_landlock
+        self._blocked = sum(_is_in_the_way(m) or (is_mixed and _lacks_landlock(m)) for m in members)
         autoscale = group.spec and group.spec.autoscale
         # A cluster that adds nodes for pending pods needs a while to do so.
         timeout = min(autoscale.calm_period, MAX_TIMEOUT) if autoscale else 0
@@ -177,6 +180,10 @@ def _is_stuck(member: Member, made_by: float) -> bool:
     if member.worker and member.worker.problem:
         return not member.busy
     return bool(member.pod.problem) and member.pod.created <= made_by
+
+
+def _lacks_landlock(member: Member) -> bool:
+    return bool(member.worker and member.worker.problem == NO_LANDLOCK and not member.busy)
 
 
 def _is_in_the_way(member: Member) -> bool:

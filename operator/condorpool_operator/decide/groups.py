@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 
 import msgspec
 
+from condorpool.job.slots import NO_LANDLOCK
 from condorpool.spec import WorkerGroup
 from condorpool_operator.kube.nodes import Node
 from condorpool_operator.kube.objects import Pod
@@ -119,6 +120,12 @@ class Group(NamedTuple):
                 for each in self.members.values()
             )
         )
+
+    @property
+    def lacks_landlock(self) -> bool:
+        """Whether workers have joined, and all refuse jobs for that reason."""
+        workers = (each.worker for each in self.members.values() if each.worker)
+        return {worker.problem for worker in workers} == {NO_LANDLOCK}
 
     @property
     def problem(self) -> str:

@@ -15,11 +15,14 @@ from condorpool.wire.errors import WireError
 from condorpool.wire.identity import Role
 from condorpool.wire.messages.queue import Act, Edit, Selection
 from condorpool_operator import names
+from condorpool_operator.decide.groups import Group
 from condorpool_operator.decide.offers import Offer
 from condorpool_operator.decide.on_demand.ads import on_demand_ads
 from condorpool_operator.decide.on_demand.classes import WorkerClass
 from condorpool_operator.decide.on_demand.planner import TURN, Plan, Planner, subject_of
+from condorpool_operator.decide.on_demand.stranded import stranded
 from condorpool_operator.decide.on_demand.worker import OnDemandWorker, Subject
+from condorpool_operator.decide.pacing import affordable
 from condorpool_operator.kube.objects import Kind, created_at, dig
 from condorpool_operator.reconcile.admission import Accepted
 from condorpool_operator.reconcile.context import Context
@@ -33,6 +36,8 @@ VIEW_LAG = 5.0
 """Seconds for which the view may still show as idle the jobs that were held."""
 LOOKUP_INTERVAL = 10.0
 RETRY_INTERVAL = 20.0
+MAX_TAKEN_OVER = 20
+"""Autoclusters at a time, since each costs the schedds a look at their queues."""
 _FOR_THE_GROUPS = f"JobStatus == {Status.IDLE:d} && RunAsOwner =!= false" + "".join(
     f" && {name} =?= undefined" for name in PLACEMENT
 )
@@ -45,6 +50,7 @@ class OnDemand:
         self.workers: list[OnDemandWorker] = []
         self._context, self._groups = context, workers
         self._planner, self._plan = Planner(Allowances(lambda: context.now)), Plan()
+        self._allowances = Allowances(lambda: context.now)
         self._accepted: Accepted | None = None
         self._workloads: dict[str, OnDemandWorkload] = {}
         self._unmade: dict[str, tuple[WorkerClass, float]] = {}
@@ -107,12 +113,18 @@ class OnDemand:
             del self._workloads[name]
         await self._retry_refused()
 
-    async def take_over_idle_jobs(self) -> None:
-        """Have jobs that were queued for the groups ask for a worker of their owner's own."""
+    async def take_over_idle_jobs(
+        self, everyone: bool, groups: list[Group], offers: Mapping[str, Offer]
+    ) -> None:
+        """Have jobs that wait for workers without Landlock ask for one of their owner's own."""
         context = self._context
-        if context.now >= self._taken_over_at + LOOKUP_INTERVAL:
-            self._taken_over_at = context.now
-            edit = Edit(Selection(constraint=_FOR_THE_GROUPS), {"RunAsOwner": True})
+        if context.now < self._taken_over_at + LOOKUP_INTERVAL:
+            return
+        self._taken_over_at = context.now
+        backlogs = affordable(context.view.backlogs or (), self._allowances)
+        kinds = ["true"] if everyone else stranded(groups, offers, backlogs)[:MAX_TAKEN_OVER]
+        for kind in kinds:
+            edit = Edit(Selection(constraint=f"{_FOR_THE_GROUPS} && {kind}"), {"RunAsOwner": True})
             for schedd in context.view.queues:
                 with suppress(WireError):
                     await context.link.ask(schedd, edit)

@@ -184,8 +184,10 @@ class Reconciler:
         on_demand = [each.group for each in self._on_demand.workers]
         await self._workers.keep_budget(groups + on_demand, accepted.spec.disruption_budget)
         await self._on_demand.keep(accepted, may_upgrade)
-        if settings.on_demand.everyone:
-            await self._on_demand.take_over_idle_jobs()
+        if accepted.spec.on_demand.max:
+            await self._on_demand.take_over_idle_jobs(
+                settings.on_demand.everyone, groups, sizes.offers
+            )
         for group in groups:
             await self._workers.keep(group, targets[group.name], accepted.workloads, may_upgrade)
         await self._workers.report_terminations()

@@ -45,7 +45,8 @@ class Sizes:
         autoscales = any(group.autoscale for group in accepted.spec.workers.values())
         link, is_asked = self._context.link, autoscales or accepted.spec.on_demand.max
         link.resources = resources | {*STANDARD, "GPUs"} if is_asked else ()
-        link.demand = QueryDemand(only_on_demand=not autoscales) if is_asked else None
+        needs_all = autoscales or any(group.lacks_landlock for group in groups)
+        link.demand = QueryDemand(only_on_demand=not needs_all) if is_asked else None
 
     def targets(self, groups: list[Group], max_starting: int) -> dict[str, int]:
         view, now = self._context.view, time.monotonic()
