@@ -48,10 +48,10 @@ class Worker:
         self.fetched[blob.digest] += 1
         os.write(descriptor, self.blobs[blob.digest])
 
-    async def run(self, *files):
+    async def run(self, *files, owner="ann"):
         self.jobs += 1
         sandbox = self.directory / str(self.jobs)
-        key, job = Key("schedd", Attempt(1, self.jobs, 1)), ClassAd({"Owner": "ann"})
+        key, job = Key("schedd", Attempt(1, self.jobs, 1)), ClassAd({"Owner": owner})
         stage = Stage(key, "claim", job, ClassAd(), list(files), [])
         await self.inputs.place(stage, Sandbox(str(sandbox)))
         assert all((sandbox / f.name).read_bytes() == self.blobs[f.digest] for f in files)
@@ -62,6 +62,28 @@ async def test_the_cache_counts_disk_blocks(tmp_path):
     await worker.run(*(worker.file(200) for _ in range(400)))
     taken = sum(path.stat().st_blocks * 512 for path in (tmp_path / "cache").iterdir())
     assert 0 < taken <= CAPACITY
+
+
+@pytest.mark.parametrize(("recent", "fetches"), [(600, 1), (0, 2)])
+async def test_one_owner_flushes_only_what_another_has_not_used_lately(
+    tmp_path, monkeypatch, recent, fetches
+):
+    monkeypatch.setattr("condorpool.startd.transfer.cache.RECENT", recent)
+    worker = Worker(tmp_path)
+    await worker.run(hers := worker.file(CAPACITY // 3))
+    for size in [CAPACITY // 4] * 8 + [CAPACITY]:
+        await worker.run(worker.file(size), owner="bob")
+    await worker.run(hers)
+    assert worker.fetched[hers.digest] == fetches
+
+
+async def test_an_owner_who_has_filled_the_cache_gives_way(tmp_path):
+    worker = Worker(tmp_path)
+    await worker.run(*(worker.file(CAPACITY // 8) for _ in range(8)), owner="bob")
+    hers = worker.file(CAPACITY // 2)
+    for _ in range(2):
+        await worker.run(hers)
+    assert worker.fetched[hers.digest] == 1
 
 
 @pytest.mark.parametrize("count", [1, 6])

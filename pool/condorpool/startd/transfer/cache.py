@@ -2,11 +2,15 @@
 
 It is keyed by owner as well as digest, so nobody gets a file by knowing its hash. A blob is hashed
 as it arrives, and fetched again if its size or times have changed since.
+
+Any owner may fill it, but takes the room of another's recent blobs only beyond their equal share.
 """
 
 import asyncio
+import heapq
 import os
 import sys
+import time
 from collections import Counter, OrderedDict
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +23,8 @@ from condorpool.startd.sandbox.files import backdate, signature
 from condorpool.wire.messages.files import Blob
 
 BLOCK = 4096
+RECENT = 600.0
+"""Seconds since its last use for which a blob counts towards its owner's share."""
 
 
 class CacheKey(NamedTuple):
@@ -59,10 +65,12 @@ class InputCache:
         self._allowed, self._affordable = 0, sys.maxsize
         self._directory = directory
         self._cached: dict[CacheKey, _Cached] = {}
-        self._unwanted: OrderedDict[CacheKey, None] = OrderedDict()
-        """Those that no job is waiting to copy, with the one that was used longest ago first."""
+        self._unwanted: dict[str, OrderedDict[CacheKey, float]] = {}
+        """By owner, those that no job is waiting to copy and when each was last used, in order."""
+        self._held: Counter[str] = Counter()
+        """The bytes of each owner who has any."""
         self._wanted: Counter[CacheKey] = Counter()
-        self._size = self._unwanted_size = 0
+        self._size = 0
         self._names = count()
 
     @property
@@ -80,7 +88,8 @@ class InputCache:
 
     def shrink(self, size: int) -> None:
         """Drop blobs until so many bytes are left. Those being read stay readable."""
-        self._drop_unwanted(size)
+        for key in self._giving_way(size, "", 0):
+            self._drop(key)
         for key in list(self._cached) if self._size > size else ():
             if self._size > size and self._cached[key].arrived.is_set():
                 self._drop(key)
@@ -106,8 +115,7 @@ class InputCache:
                 if not self._wanted[key]:
                     del self._wanted[key]
                     if key in self._cached:
-                        self._unwanted[key] = None
-                        self._unwanted_size += _on_disk(key)
+                        self._note_use(key)
 
     async def bring(self, key: CacheKey, download: Callable[[int], Awaitable[None]]) -> bool:
         """Have a wanted blob here, if it fits. Jobs that want it at once share one download."""
@@ -116,12 +124,18 @@ class InputCache:
                 return True
             await cached.arrived.wait()
         size = _on_disk(key)
-        if self._size - self._unwanted_size + size > self.capacity:
+        if size > self.capacity:
             return False
-        self._drop_unwanted(self.capacity - size)
+        share = self.capacity // (len(self._held) + (key.owner not in self._held))
+        leaving = self._giving_way(self.capacity - size, key.owner, share)
+        if self._size - sum(map(_on_disk, leaving)) + size > self.capacity:
+            return False
+        for each in leaving:
+            self._drop(each)
         path = f"{self._directory}/{next(self._names)}"
         cached = self._cached[key] = _Cached(path, key.blob.size, asyncio.Event())
         self._size += size
+        self._held[key.owner] += size
         try:
             restore_directory(self._directory)
             with open(path, "wb", buffering=0) as target:
@@ -137,9 +151,9 @@ class InputCache:
     @contextmanager
     def reading(self, key: CacheKey) -> Iterator[int]:
         """A descriptor of a blob that is here. At the end, this may raise `BlobChanged`."""
-        if key in self._unwanted:
-            self._unwanted.move_to_end(key)
         cached = self._cached[key]
+        if key not in self._wanted:
+            self._note_use(key)
         descriptor = os.open(cached.path, os.O_RDONLY)
         try:
             yield descriptor
@@ -154,18 +168,39 @@ class InputCache:
             self._drop(key)
         return self._cached.get(key)
 
-    def _drop_unwanted(self, size: int) -> None:
-        while self._size > size and self._unwanted:
-            self._drop(next(iter(self._unwanted)))
+    def _giving_way(self, size: int, to: str, share: int) -> list[CacheKey]:
+        """What to drop to come down to `size`, or as near as others' shares allow."""
+        keys: list[CacheKey] = []
+        if (excess := self._size - size) > 0:
+            lines = (self._beyond(owner, 0 if owner == to else share) for owner in self._unwanted)
+            for _, key in heapq.merge(*lines, key=lambda used: used[0]):
+                keys.append(key)
+                if (excess := excess - _on_disk(key)) <= 0:
+                    break
+        return keys
+
+    def _beyond(self, owner: str, share: int) -> Iterator[tuple[float, CacheKey]]:
+        held, recent = self._held[owner], time.monotonic() - RECENT
+        for key, used in self._unwanted[owner].items():
+            if held <= share and used > recent:
+                return
+            yield used, key
+            held -= _on_disk(key)
+
+    def _note_use(self, key: CacheKey) -> None:
+        self._spare(key)
+        self._unwanted.setdefault(key.owner, OrderedDict())[key] = time.monotonic()
 
     def _spare(self, key: CacheKey) -> None:
-        if key in self._unwanted:
-            del self._unwanted[key]
-            self._unwanted_size -= _on_disk(key)
+        if unwanted := self._unwanted.get(key.owner):
+            unwanted.pop(key, None)
+            if not unwanted:
+                del self._unwanted[key.owner]
 
     def _drop(self, key: CacheKey) -> None:
         self._spare(key)
         self._size -= _on_disk(key)
+        self._held -= Counter({key.owner: _on_disk(key)})
         with suppress(OSError):
             os.unlink(self._cached.pop(key).path)
 
