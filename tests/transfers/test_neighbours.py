@@ -1,6 +1,7 @@
 """One job's stalled or large transfer delays no other job, and its sandbox leaves nothing."""
 
 import os
+import re
 import socket
 from contextlib import contextmanager
 from functools import partial
@@ -19,6 +20,7 @@ from tests.results.support import SANDBOX, has, printing
 pytestmark = pytest.mark.live
 
 SIZE = 300_000
+TWO_FILES = f"shell = {printing(1, SIZE)} > large; echo first > both"
 
 
 def test_a_silent_server_holds_up_only_the_jobs_that_name_it(make_pool):
@@ -110,11 +112,10 @@ def stalled(pool, monkeypatch):
     monkeypatch.setattr(background, "LARGE_EVENT", SIZE // 2)
 
     @contextmanager
-    def stall():
+    def stall(commands=TWO_FILES):
         with courier_away(pool), pool.connect("schedd-0") as connection:
             courier = Courier(pool, connection)
-            job = f"{SANDBOX}shell = {printing(1, SIZE)} > large; echo first > both\nqueue"
-            cluster = pool.submit(job)
+            cluster = pool.submit(f"{SANDBOX}{commands}\nqueue")
             courier.run_until(lambda: courier.background)
             try:
                 yield courier, cluster
@@ -139,6 +140,58 @@ def test_a_large_delivery_delays_no_other_jobs_events(pool, stalled):
     assert has(pool.work / "large", 1, SIZE) and ended(pool, large) == ended(pool, small) == 1
     assert (pool.work / "both").read_text() == "later\n"
     assert sorted(os.listdir(pool.work)) == ["both", "large", "log"]
+
+
+def test_a_held_jobs_outputs_delay_only_its_own_later_events(pool, stalled):
+    job = f"shell = {printing(1, SIZE)} > large\non_exit_hold = true"
+    with stalled(job) as (courier, large):
+        small = pool.submit(f"{SANDBOX}shell = true\nqueue")
+        courier.run_until(partial(ended, pool, small))
+        assert not ended(pool, large, "JOB_HELD")
+        courier.go.set()
+        courier.run_until(partial(ended, pool, large, "JOB_HELD"))
+        assert has(pool.work / "large", 1, SIZE)
+        pool.run("condor_rm", large)
+        courier.run_until(partial(ended, pool, large, "JOB_ABORTED"))
+    assert ended(pool, large, "JOB_HELD") == 1
+
+
+def test_a_job_that_runs_again_meanwhile_keeps_its_events_in_order(pool, stalled):
+    job = f"shell = if [ -e {pool.work}/again ]; then echo new; else {printing(1, SIZE)}; fi"
+    job += "\noutput = large\non_exit_hold = NumJobStarts < 2"
+    with stalled(job) as (courier, large):
+        pool.write("again", "")
+        pool.run("condor_release", large)
+        wait_for(lambda: undelivered(pool, large))
+        small = pool.submit(f"{SANDBOX}shell = true\nqueue")
+        courier.run_until(partial(ended, pool, small))
+        courier.go.set()
+        courier.run_until(partial(ended, pool, large))
+    logged = re.findall(rf"^(\d+) \(0*{large}\.", (pool.work / "log").read_text(), re.M)
+    assert [n for n in logged if n != "006"] == ["000", "001", "012", "013", "001", "005"]
+    assert (pool.work / "large").read_text() == "new\n"
+
+
+STREAMING = "output = large\nstream_output = true\nshell = "
+
+
+def test_a_streamed_output_is_written_in_place_by_the_thread(pool, stalled):
+    inode = pool.write("large", "").stat().st_ino
+    with stalled(STREAMING + printing(1, SIZE)) as (courier, large):
+        courier.go.set()
+        wait_for(lambda: not courier.background.to_skip())
+        assert has(pool.work / "large", 1, SIZE) and not ended(pool, large)
+        courier.run_until(partial(ended, pool, large))
+    assert has(pool.work / "large", 1, SIZE) and (pool.work / "large").stat().st_ino == inode
+
+
+def test_a_streamed_output_does_not_replace_a_later_jobs(pool, stalled):
+    with stalled(STREAMING + printing(1, SIZE)) as (courier, large):
+        small = pool.submit(f"{SANDBOX}{STREAMING}echo later\nqueue")
+        courier.run_until(partial(ended, pool, small))
+        courier.go.set()
+        courier.run_until(partial(ended, pool, large))
+    assert (pool.work / "large").read_text() == "later\n"
 
 
 def test_a_job_that_is_removed_during_a_large_delivery_leaves_nothing(pool, stalled):

@@ -73,11 +73,11 @@ class Delivery:
         if self._background is None:
             return self._deliver(batch.events, receipt, connection)
         events, large = self._background.split(batch.events)
-        receipt.skip = [*self._background.skipped, *(event.serial for event in large)]
+        receipt.skip = [*self._background.skipped]
         if events and not self._deliver(events, receipt, connection):
             self._background.drop(large)
             return False
-        self._background.start(large)
+        self._background.start(large, self._mailbox)
         return True
 
     def _deliver(
@@ -138,6 +138,8 @@ class Delivery:
             )
             staged = [each for each in staged if each.event.serial not in revoked]
         paths = [list(each.steps) for each in staged]
+        if self._background:
+            self._background.make_way(set[str]().union(*paths))
         writer.place(staged)
         for each, placed in zip(staged, paths, strict=True):
             if self._background and not each.problem:

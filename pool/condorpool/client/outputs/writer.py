@@ -61,6 +61,14 @@ class Staged:
     steps: dict[str, _Step] = field(default_factory=dict)
     devices: set[int] = field(default_factory=set)
 
+    def streams(self) -> set[str]:
+        """The plain files that are a streamed stdout or stderr."""
+        return {
+            path
+            for path, step in self.steps.items()
+            if path == step.path and _is_streamed(self.event, step.file)
+        }
+
     def leave_out(self, paths: set[str]) -> None:
         for path in self.steps.keys() & paths:
             _discard(self.steps.pop(path).draft)
@@ -129,6 +137,12 @@ class OutputWriter:
                 self._attempt(staged, step.path, self._place, step)
                 del staged.steps[key]
         self._sync(batch)
+
+    def place_streams(self, staged: Staged, paths: set[str]) -> None:
+        """Place these of its `streams` ahead of the rest."""
+        for path in paths:
+            self._attempt(staged, path, self._place, staged.steps.pop(path))
+        self._sync([staged])
 
     def _sync(self, batch: list[Staged]) -> list[Staged]:
         """Returns those for which it failed."""
@@ -235,8 +249,7 @@ class OutputWriter:
     def _is_in_place(
         self, event: Event, file: File, path: str, found: os.stat_result | None
     ) -> bool:
-        is_streamed = file.offset or event.ad.get(_STREAMING.get(file.name, ""))
-        if is_streamed and self._label == COURIER:
+        if _is_streamed(event, file) and self._label == COURIER:
             return True
         return found is not None and not (
             stat.S_ISREG(found.st_mode)
@@ -303,6 +316,10 @@ class OutputWriter:
         for piece in self._contents.of(file, str(event.ad.get("Owner", ""))):
             self._advance(len(piece))
             yield piece
+
+
+def _is_streamed(event: Event, file: File) -> bool:
+    return bool(file.offset or event.ad.get(_STREAMING.get(file.name, "")))
 
 
 def _replaces(file: File, other: File, path: str) -> bool:

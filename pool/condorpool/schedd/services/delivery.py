@@ -101,7 +101,7 @@ class Delivery:
                 blobs += sum(file.size for file in event.files)
             weight += 1 + event.count // 10
             batch.events.append(event)
-            batch.cursor = stored.serial
+            batch.cursor = event.number = stored.serial
         return batch
 
     async def _current(self, connection: Connection, request: CurrentOutputs) -> list[int]:

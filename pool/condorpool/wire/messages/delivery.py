@@ -32,6 +32,8 @@ class Event(Record):
     """A submit event stands for this many jobs in a row."""
     serial: int = 0
     """Its number in the mailbox, if the schedd may yet take it or its files back."""
+    number: int = 0
+    """Its number in the mailbox in any case, by which it can be skipped. 0.1.0 sends none."""
 
 
 class EventBatch(Record):
@@ -59,7 +61,8 @@ class FetchEvents(Request[EventBatch]):
     courier: str
     wait: float = 0.0
     skip: list[int] = []
-    """The serials of events to leave out, whose files the courier is still fetching."""
+    """The serials of events to leave out, whose files the courier is still fetching, and of the
+    later events of their jobs."""
 
 
 class CurrentOutputs(Request[list[int]]):
