@@ -15,7 +15,7 @@ from condorpool.agent.courier.delivery import Delivery
 from condorpool.wire.messages.delivery import FetchEvents
 from tests.client.support import count_of, courier_away, post, undelivered
 from tests.harness import wait_for, workers
-from tests.results.support import SANDBOX, has, printing
+from tests.results.support import SANDBOX, blobs, has, printing
 
 pytestmark = pytest.mark.live
 
@@ -192,6 +192,23 @@ def test_a_streamed_output_does_not_replace_a_later_jobs(pool, stalled):
         courier.go.set()
         courier.run_until(partial(ended, pool, large))
     assert (pool.work / "large").read_text() == "later\n"
+
+
+def test_few_streamed_pieces_get_ahead_of_a_slow_couriers_other_events(pool):
+    with courier_away(pool), pool.connect("schedd-0") as connection:
+        connection.call(FetchEvents(post(pool).mailbox()))
+        script = f"head -c 40M /dev/urandom; touch {pool.work}/printed; sleep 300"
+        streaming = pool.submit(f"{SANDBOX}{STREAMING}{script}\nqueue")
+
+        def spooled():
+            return sum(blob.stat().st_size for blob in blobs(pool))
+
+        wait_for(lambda: (pool.work / "printed").exists() and spooled() > 7 << 20)
+        pool.finished(pool.submit("shell = sleep 1\nqueue"))
+        assert spooled() < 9 << 20
+    pool.run("condor_q")  # which starts the courier
+    wait_for(lambda: (out := pool.work / "large").exists() and out.stat().st_size == 40 << 20)
+    pool.run("condor_rm", streaming)
 
 
 def test_a_job_that_is_removed_during_a_large_delivery_leaves_nothing(pool, stalled):

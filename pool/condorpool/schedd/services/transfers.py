@@ -44,6 +44,8 @@ from condorpool.wire.packs import PACKS_VERSION
 
 MAX_UPLOADS, MAX_QUEUED_CHUNKS = 512, 256
 """Of one connection, at once."""
+STREAMED_AHEAD = 8 << 20
+"""Bytes of an owner's streamed output that a connected courier may have before their next event."""
 IDLE_TIMEOUT = 120.0
 """A peer that leaves reserved room unused for so many seconds loses its connection."""
 RETAINED_SHARE, LEAST_ROOM = 0.5, 0.1
@@ -191,6 +193,9 @@ class Transfers:
         if piece.digest or len(piece.data) > CHUNK or piece.is_damaged:
             raise Error("this is no whole piece of a stream")
         schedd.committer.check()
+        waiting = self._space.usage(job.cluster.owner)[Kind.STREAM]
+        if waiting > STREAMED_AHEAD and schedd.state.presence.is_connected(job.cluster.mailbox):
+            raise NoSpace("the courier has yet to fetch earlier pieces", may_pass=True)
         transfer = Transfer(connection, None, Reservation(job.cluster.owner, Kind.STREAM))
         is_blob = len(piece.data) > MAX_INLINE
         size = 2 * inline_size([piece])

@@ -20,8 +20,8 @@ from condorpool.config import Config
 from condorpool.wire.errors import Refusal
 
 INPUT_SHARE = 2 / 3
-MAX_STREAMED = 8 << 20
-"""Bytes of one owner's streamed output that may wait for couriers, ahead of their other events."""
+MAX_STREAMED = 64 << 20
+"""Bytes of one owner's streamed output that may wait for couriers."""
 SMALL = 1 << 20
 """So much output always enters a spool that holds none, even below the reserve."""
 SETTLE_TIME, STUCK_TIMEOUT, FOREIGN_TIMEOUT = 5.0, 600.0, 86400.0
