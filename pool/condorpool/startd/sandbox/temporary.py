@@ -55,6 +55,8 @@ class TemporaryDirectory:
         if job in self._suspects:
             return True
         if not self.files:
+            if self.in_memory and (status := os.statvfs(self.path)).f_files - status.f_ffree == 1:
+                return False  # its root is its only inode
             with suppress(OSError), os.scandir(self.path) as entries:
                 return next(entries, None) is not None
         return self._stamp() != self._reviewed
