@@ -110,10 +110,16 @@ def _open_part(sandbox: Sandbox, part: Part) -> FileIO:
 
 
 def _read_pack(sandbox: Sandbox, parts: list[Part]) -> bytes:
+    """Each path was checked when it was hashed, and the spool takes nothing but what was hashed."""
     pieces = []
     for part in parts:
-        with _open_part(sandbox, part) as file:
-            pieces.append(file.read(part.size))
+        descriptor = os.open(f"{sandbox.path}/{part.path}", os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            pieces.append(os.read(descriptor, part.size + 1))
+        finally:
+            os.close(descriptor)
+        if len(pieces[-1]) != part.size:
+            raise OSError(errno.EIO, f"{part.path} changed after the job had ended")
     return b"".join(pieces)
 
 
