@@ -213,6 +213,11 @@ def test_nodes_can_be_local_jobs_and_dags_own_submit_files(pool):
     assert (pool.work / "results/o").read_text() == "hi\n"
 
 
+def test_a_finished_job_that_stays_in_the_queue_keeps_no_agent_alive(pool):
+    pool.job_when(submit(pool, "true", "leave_in_queue = true"), "JobStatus == 4")
+    wait_for(lambda: not (state(pool) / "busy").exists())
+
+
 def test_the_python_api_submits_one(pool):
     with condorpool.connect(pool.layout.profile) as client:
         job = {"universe": "local", "shell": "touch made", "initialdir": str(pool.work)}

@@ -17,6 +17,7 @@ import msgspec
 
 from condorpool.util.durable import replace_file
 from condorpool.wire.codec import pack, unpack
+from condorpool.wire.errors import ProtocolError
 from condorpool.wire.messages.attrs import Attrs
 from condorpool.wire.messages.files import Attempt
 
@@ -54,8 +55,9 @@ class AttemptDir:
         replace_file(self.path(name), pack(content))
 
     def read(self, name: str, kind: type[T]) -> T | None:
+        """None if it is missing or damaged."""
         try:
             with open(self.path(name), "rb") as file:
                 return unpack(file.read(), kind)
-        except FileNotFoundError:
+        except (FileNotFoundError, ProtocolError):
             return None

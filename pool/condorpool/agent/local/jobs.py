@@ -4,6 +4,7 @@ It remembers nothing that matters, so a new agent goes on where a killed one was
 """
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -31,6 +32,7 @@ SHORTEST_PAUSE, LONGEST_PAUSE = 0.05, 1.0
 UNQUEUED_LIFETIME = 3600.0
 """A copy whose cluster was never seen in the queue is kept so long: its submit may be repeating."""
 
+_ATTEMPT = r"/[0-9]+\.[0-9]+\.[0-9]+$"
 _STARTER = f"{__package__}.starter"
 _NOT_OURS = (
     "This machine has no record of having submitted the job, and runs only what it submitted. "
@@ -52,11 +54,12 @@ class LocalJobs:
         self._failed: set[JobId] = set()
         """The jobs whose last starter died before it had started them."""
         self.is_busy = False
-        """Whether it had attempts, or jobs in the queue, at the last report."""
+        """Whether it had attempts at the last report."""
 
     def pause(self) -> float:
         """Seconds until the next report is due."""
-        return max(0.0, self._due - time.monotonic()) if self.is_busy else float("inf")
+        is_needed = self.is_busy or self._queued
+        return max(0.0, self._due - time.monotonic()) if is_needed else float("inf")
 
     def supervise(self, connection: BlockingConnection, is_awaited: bool) -> None:
         """Report, if that is due. `is_awaited` says that the schedd has local jobs of ours."""
@@ -74,7 +77,7 @@ class LocalJobs:
                 if not error.may_pass:
                     raise
         else:
-            self.is_busy = False
+            self.is_busy, self._queued = False, set()
         now = time.monotonic()
         self._due = now + min(LONGEST_PAUSE, SHORTEST_PAUSE + (now - self._news) / 10)
 
@@ -85,7 +88,7 @@ class LocalJobs:
 
     def _attempts(self) -> dict[Attempt, AttemptDir]:
         paths = self._state_dir.entries(ATTEMPTS)
-        found = (AttemptDir(path) for path in paths if path[-1].isdigit())
+        found = (AttemptDir(path) for path in paths if re.search(_ATTEMPT, path))
         return {files.attempt: files for files in found}
 
     def _report(self, connection: BlockingConnection, attempts: dict[Attempt, AttemptDir]) -> None:
@@ -106,7 +109,7 @@ class LocalJobs:
         for start in orders.start:
             self._start(start)
         self._drop_copies(set(orders.gone))
-        self.is_busy = bool(report.running or orders.start or self._queued)
+        self.is_busy = bool(report.running or orders.start)
         if report.ended or orders.start or any(stopped):
             self._news = time.monotonic()
 
