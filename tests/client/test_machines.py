@@ -116,6 +116,18 @@ def test_another_host_leaves_a_dead_couriers_work_alone(pool, user, machine_id, 
 
 
 @pytest.mark.live
+def test_a_local_job_waits_for_the_host_that_submitted_it(pool, user):
+    job = "universe = local\nshell = hostname >> hosts\nlog = {}\n"
+    cluster = pool.submit(job.format("a.log") + "hold = true", user=user.name)
+    user.kill_courier()
+    script = f"condor_release {cluster}; condor_submit; condor_wait b.log"
+    user.on("b", script, "b" * 32, input=job.format("b.log"))
+    assert (pool.work / "hosts").read_text() == "b\n"
+    pool.run("condor_wait", "a.log", user=user.name)
+    assert (pool.work / "hosts").read_text().split() == ["b", os.uname().nodename]
+
+
+@pytest.mark.live
 def test_a_renamed_host_serves_what_it_submitted_under_both_names(pool, user):
     (pool.work / "later").mkdir()
     pool.submit(user.job, user=user.name)
