@@ -13,7 +13,7 @@ def make_web():
 
     yield make
     for server in servers:
-        server.stop()
+        server.close()
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ class Web(http.server.ThreadingHTTPServer):
         self.token = None
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
-    def stop(self):
+    def close(self):
         self.shutdown()
         self.server_close()
 

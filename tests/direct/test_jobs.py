@@ -10,10 +10,11 @@ import obstore
 import pytest
 
 from condorpool.job import HoldCode
+from tests.direct.support import cut_short
 from tests.harness import DEADLINE, wait_for, workers
 from tests.prerequisites import require
 from tests.s3 import KEYS, bucket
-from tests.startd.support import client, lines, outcome, parent_slot, read, run, start
+from tests.startd.support import client, is_alive, lines, outcome, parent_slot, read, run, start
 
 pytestmark = pytest.mark.live
 
@@ -143,6 +144,9 @@ def test_an_unchanged_url_is_fetched_once_and_a_changed_one_anew(pool, web):
     assert sorted(web.statuses("GET", "/a")) == [200] + [304] * 8
     web.files["/a"] = b"two\n"
     assert run(pool, "cat a", inputs) == "two\n"
+    web.files["/a"] = b"three\n"
+    web.script["GET", "/a"] = [cut_short, lambda _: web.files.update({"/a": b"4\n"})]
+    assert run(pool, "cat a", inputs) == "4\n"
 
 
 def test_file_urls_are_copied_on_the_worker(pool):
@@ -223,9 +227,35 @@ def test_a_job_is_not_complete_while_it_uploads_and_can_be_removed(pool, web):
     cluster = start(pool, "echo x", f"output = {web.url}/a")
     wait_for(lambda: web.statuses("PUT", "/a"))
     assert pool.job_when(cluster, "true")["JobStatus"] == 6
+    assert f"those for {web.url}/a" in pool.run("condor_why", cluster).stdout
     pool.run("condor_rm", cluster)
     wait_for(lambda: not pool.jobs(), timeout=60)
     assert not web.files
+
+
+def test_an_upload_goes_on_after_a_restart_of_the_schedd(pool, web):
+    web.script["HEAD", "/a"] = [lambda _: pool.kill("schedd-0")]
+    cluster = start(pool, "echo x", f"output = {web.url}/a")
+    wait_for(lambda: web.statuses("HEAD", "/a"))
+    assert not web.files
+    pool.start("schedd-0")
+    assert (pool.finished(cluster)["NumJobStarts"], web.files) == (1, {"/a": b"x\n"})
+
+
+def test_a_plugin_that_uploads_is_killed_while_its_worker_is_frozen(pool):
+    pool.write("stuck", f"#!/bin/sh\necho $$ >>{pool.work}/pids; exec sleep 300\n")
+    commands = "transfer_plugins = stuck = stuck\noutput = stuck://a\njob_lease_duration = 6"
+    start(pool, "", commands)
+    pid = lines(pool, "pids")[0]
+    worker = next(name for name in pool.commands if name.startswith("worker-"))
+    pool.signal(worker, SIGSTOP)
+    try:
+        wait_for(lambda: not is_alive(pid))
+    finally:
+        pool.signal(worker, SIGCONT)
+    again = lines(pool, "pids", 2)[1]
+    pool.run("condor_rm", "-all")
+    wait_for(lambda: not is_alive(again))
 
 
 def test_a_frozen_workers_upload_does_not_replace_the_next_attempts(make_pool, web):

@@ -1,5 +1,8 @@
 """Where a job's URLs lead, which credentials go there, and what its ad shows of them."""
 
+import re
+from types import SimpleNamespace
+
 import pytest
 
 from condorpool.classad import ClassAd
@@ -10,13 +13,15 @@ from condorpool.job import STDOUT
 from condorpool.job.credentials import revealed
 from condorpool.job.outputs import place_of
 from condorpool.job.urls import redacted
-from condorpool.schedd.state.jobs import without_secrets
+from condorpool.schedd.services.direct import DirectTransfers
+from condorpool.schedd.state.jobs import Mailbox, without_secrets
 from condorpool.schedd.storage import credentials as storage
 from condorpool.schedd.storage.credentials import CredentialStore, Holder
 from condorpool.startd.direct.control import Failure
 from condorpool.startd.direct.keyring import Keyring
 from condorpool.startd.direct.signing import Keys, signed_headers
 from condorpool.submit import Context, Description, SubmitError
+from condorpool.wire.connection import Routes
 
 
 def expand(directory, text, **environ):
@@ -107,6 +112,11 @@ def test_a_signed_url_leaves_the_ad(tmp_path):
     assert revealed("https://elsewhere/a?secret-1", "https://h/a?sig=x") == "https://h/a?sig=x"
 
 
+def test_so_does_one_that_only_a_later_job_has(tmp_path):
+    text = "transfer_input_files = https://h/$(x)\nqueue x in a b?token=hush"
+    assert "hush" not in repr(Credentials(expand(tmp_path, text)).clusters)
+
+
 def test_others_see_no_query_or_login():
     ad = without_secrets(ClassAd({"Args": "get https://me:pw@h/a?s=1 now", "N": 1}))
     assert ad.own() == {"Args": "get https://h/a?... now", "N": 1}
@@ -177,3 +187,25 @@ def test_stored_credentials_are_apart_bounded_and_erased(tmp_path, monkeypatch):
     assert (store.holders(before=1), store.holders(before=2)) == ([], [hers])
     store.delete([hers], before=2)
     assert not [path for path in tmp_path.iterdir() if b"sesame" in path.read_bytes()]
+
+
+async def test_credentials_are_kept_only_for_queued_jobs(tmp_path):
+    store = CredentialStore(tmp_path)
+    kept = [Holder("alice", "m"), Holder("alice", "m", 7)]
+    for holder in (*kept, Holder("alice", "m", 6), Holder("alice", "laptop"), Holder("bob", "m")):
+        store.put(holder, {"name": b"x"}, now=1)
+    store.put(recent := Holder("carol", "m"), {"name": b"x"}, now=3)
+    schedd = SimpleNamespace(
+        daemon=SimpleNamespace(dir=tmp_path),
+        queue=SimpleNamespace(clusters={7: SimpleNamespace(id=7, mailbox=Mailbox("alice", "m"))}),
+        journal=SimpleNamespace(holds_volume=lambda: True),
+    )
+    await DirectTransfers(schedd, Routes()).delete_unused(before=2)
+    assert store.holders(before=9) == [*kept, recent]
+
+
+def test_a_sweep_asks_for_all_that_its_jobs_need(tmp_path):
+    urls = "https://h/a osdf:///b https://h/c?u=ftp://d box://e"
+    (cluster,) = expand(tmp_path, f"transfer_input_files = $(url)\nqueue url in {urls}")
+    assert not any("Requirements" in attrs for attrs in cluster.procs)
+    assert re.findall(r'Member\("(\w+)"', cluster.ad["Requirements"].text) == ["box", "osdf"]

@@ -110,6 +110,13 @@ def test_a_redirect_takes_no_credential_and_no_output_elsewhere(web, make_web):
     ]
 
 
+def test_an_upload_that_is_sent_to_a_login_page_has_failed(web):
+    web.script["PUT", "/a"] = [(302, {"Location": "/login"})]
+    with pytest.raises(Failure, match="HTTP 302"):
+        put(Remote(f"{web.url}/a"), b"output")
+    assert not web.files
+
+
 def test_https_needs_a_certificate_that_is_trusted(make_web, tmp_path):
     command = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -keyout key -out crt"
     names = ["-addext", "subjectAltName=IP:127.0.0.1"]

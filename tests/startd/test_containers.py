@@ -7,11 +7,13 @@ import shutil
 import signal
 import socket
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from condorpool.startd.linux.watchdog import all_pids, read_small
+from tests.direct.support import Web
 from tests.harness import wait_for
 from tests.prerequisites import require, require_namespaces
 from tests.registry import Image, Registry
@@ -184,6 +186,17 @@ def test_what_cannot_be_pulled_or_started_is_held(pool, image, private, base):
     text = f"container_image = docker://{image}\nexecutable = nope\ntransfer_executable = false"
     ad = outcome(pool, pool.submit(f"{text}\nqueue"))
     assert ad["HoldReasonCode"] == 6 and "not found" in ad["HoldReason"]
+
+
+def test_a_job_has_its_token_and_urls_but_not_the_hosts_files(pool, image):
+    pool.write("token", "hush\n")
+    with closing(Web()) as web:
+        web.token, web.files["/a"] = "hush", b"from afar\n"
+        commands = ("scitokens_file = token", f"transfer_input_files = scitokens+{web.url}/a")
+        assert run(pool, image, "cat a $BEARER_TOKEN_FILE", *commands) == "from afar\nhush"
+    on_host = f"transfer_input_files = file://{pool.work}/token"
+    ad = outcome(pool, submit(pool, image, "true", on_host))
+    assert ad["HoldReasonCode"] == 13 and "cannot reach the host's files" in ad["HoldReason"]
 
 
 def test_a_moved_tag_is_pulled_again(pool, registry, base):

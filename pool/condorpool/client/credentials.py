@@ -70,6 +70,7 @@ class Credentials:
             "requirements" in lowered
             or not _WITH_PATHS.isdisjoint(lowered)
             or credentials.HAS_DIRECT in str(common.get("Requirements"))
+            or credentials.worker_clauses(common)
         ):
             return cluster
         paths_vary = "iwd" in lowered or not _WITH_PATHS.isdisjoint(lowered)
@@ -127,7 +128,9 @@ def _concealed(attrs: Attrs, urls: dict[str, str]) -> Attrs:
     """`urls` is given the references that are made."""
     changed: Attrs = {}
     for name, text in attrs.items():
-        if isinstance(text, str) and "://" in text and (known := _WITH_URLS.get(name.lower())):
+        if not (isinstance(text, str) and ("?" in text or "@" in text)):
+            continue
+        if known := _WITH_URLS.get(name.lower()):
             for found in reversed(list(find_urls(known, text))):
                 written = found["url"].rstrip()
                 is_escaped = known == "TransferOutputRemaps"

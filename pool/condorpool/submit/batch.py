@@ -7,7 +7,7 @@ read once.
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
-from typing import NamedTuple, NoReturn, TypeVar
+from typing import NamedTuple, NoReturn, TypeVar, cast
 
 from condorpool.classad import Attrs, ClassAd, Expr, Stored
 from condorpool.errors import Error
@@ -123,20 +123,18 @@ class Job:
         self.row = 0
         self.is_particular = False
         self._batch = batch
+        self._known: dict[object, object] = {}
 
     def has(self, command: str) -> bool:
         """Whether the command is given for any job of the batch."""
         setting = self._batch.setting(command)
         return setting is not None and any(setting.texts)
 
-    def mentions(self, command: str, text: str) -> bool:
-        """Whether the command holds this text for any job of the batch."""
-        setting = self._batch.setting(command)
-        return setting is not None and any(text in each for each in setting.texts)
-
-    def attribute_mentions(self, name: str, text: str) -> bool:
-        """Whether the attribute holds this text for any job of the batch."""
-        return text in "\n".join(map(str, self._batch.columns.get(name)))
+    def once(self, work: Callable[[Batch], T]) -> T:
+        """What holds for the whole batch. It is worked out once, though each job may ask."""
+        if work not in self._known:
+            self._known[work] = work(self._batch)
+        return cast(T, self._known[work])
 
     def get(self, command: str) -> Stored:
         setting = self._batch.setting(command)

@@ -1,8 +1,9 @@
 """Derivations and checks for a job's URLs, transfer plugins and credentials."""
 
 import os
+from itertools import islice
 
-from condorpool.classad import Attrs
+from condorpool.classad import Attrs, ClassAd
 from condorpool.job import credentials, urls
 from condorpool.job.in_place import IN_PLACE_ATTRIBUTES, runs_in_place
 from condorpool.submit.batch import Batch, Job, Setting
@@ -24,12 +25,15 @@ _INSTEAD = {
     "log": "the log is written on this machine",
     "transfer_output_files": "use transfer_output_remaps or output_destination",
 }
+SAMPLE = 200
+"""So many of a command's values stand for all. A worker finds any fault in the rest."""
 _KEYS = ("aws_access_key_id_file", "aws_secret_access_key_file")
 
 
-def needs_transfers(job: Job) -> bool:
-    """Whether it names a URL, which only a job in a sandbox can."""
-    return any(job.mentions(command, "://") for command in _TAKING_URLS)
+def names_urls(batch: Batch) -> bool:
+    """Whether any of its jobs names a URL, which only a job in a sandbox can."""
+    settings = filter(None, map(batch.setting, _TAKING_URLS))
+    return any("://" in "".join(setting.texts) for setting in settings)
 
 
 def plugins(job: Job) -> Attrs:
@@ -70,11 +74,25 @@ def credential_files(job: Job) -> Attrs:
     return attrs
 
 
-def worker_clauses(job: Job) -> list[str]:
-    """Only the attributes that matter are read, since one that varies is costly."""
-    names = [name for name in urls.URL_ATTRIBUTES if job.attribute_mentions(name, "://")]
-    names += [n for n in (urls.PLUGINS, *credentials.CREDENTIAL_FILES) if job.attribute(n)]
-    return credentials.worker_clauses(job.ad(names)) if names else []
+def worker_clauses(batch: Batch) -> list[str]:
+    """All jobs of a batch ask for what any of them needs. One URL stands for all of its kind."""
+    columns, samples = batch.columns, list[Attrs]()
+    for name in urls.URL_ATTRIBUTES:
+        texts = [text for text in columns.get(name) if type(text) is str and "://" in text]
+        kinds = {}
+        for found in (each for text in texts for each in urls.find_urls(name, text)):
+            url = found["url"]
+            is_secret = ("?" in url or "@" in url) and credentials.is_secret(url)
+            kinds[url.partition("://")[0], is_secret] = found[0]
+        samples += ({name: text} for text in kinds.values())
+    for name in (urls.PLUGINS, *credentials.CREDENTIAL_FILES):
+        samples += ({name: value} for value in islice(filter(None, columns.get(name)), 1))
+    ads = (
+        ClassAd({urls.PLUGINS: own} | sample)
+        for own in dict.fromkeys(columns.get(urls.PLUGINS))
+        for sample in samples
+    )
+    return sorted({clause for ad in ads for clause in credentials.worker_clauses(ad)})
 
 
 def review_urls(batch: Batch, notes: Notes) -> None:
@@ -90,7 +108,7 @@ def review_urls(batch: Batch, notes: Notes) -> None:
 
 def _review(batch: Batch, setting: Setting, notes: Notes) -> None:
     name = setting.command.name
-    for value in _values(setting):
+    for value in _values(setting)[:SAMPLE]:
         for found in urls.find_urls(_TAKING_URLS[name], value):
             if fault := _fault(name, url := found["url"].strip()):
                 notes.refuse(setting.place, f"{setting.name}: {urls.redacted(url)} {fault}")
@@ -116,7 +134,7 @@ def _fault(command: str, url: str) -> str:
     if scheme == "s3" and "@" in host:
         return f"must have no key in it: use {' and '.join(_KEYS)}"
     needs_name = command not in (*DESTINATIONS, "transfer_output_remaps")
-    if needs_name and not ("/" in rest and urls.last_name(url)) and scheme in urls.BUILT_IN:
+    if needs_name and not (urls.last_name(url) and ("/" in rest or scheme not in urls.BUILT_IN)):
         return "must end in a file's name"
     return ""
 

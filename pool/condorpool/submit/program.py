@@ -7,7 +7,7 @@ from condorpool.classad import Attrs, quoting
 from condorpool.job.in_place import IN_PLACE_ATTRIBUTES, runs_in_place
 from condorpool.submit.batch import Job
 from condorpool.submit.commands import UNIVERSES
-from condorpool.submit.direct import needs_transfers
+from condorpool.submit.direct import names_urls
 
 MOVING_OUTPUTS = ("transfer_output_remaps", "output_directory")
 SHARED_INPUTS = ("transfer_common_input", "public_input_files")
@@ -127,4 +127,4 @@ def transfer_mode(job: Job) -> Attrs:
 
 def needs_sandbox(job: Job) -> bool:
     """Whether it asks for something that only a transfer of files does."""
-    return any(map(job.has, MOVING_OUTPUTS + SHARED_INPUTS)) or needs_transfers(job)
+    return any(map(job.has, MOVING_OUTPUTS + SHARED_INPUTS)) or job.once(names_urls)

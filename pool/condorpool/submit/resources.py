@@ -152,7 +152,7 @@ def requirements(job: Job) -> Attrs:
         clauses.append("TARGET.HasJobDeferral")
     if has_image(job):
         clauses.append(NEEDS_RUNTIME)
-    clauses += worker_clauses(job)
+    clauses += job.once(worker_clauses)
     if job.attribute(REMOTE_IWD):
         clauses.append(f"(TARGET.{TAKES_REMOTE_IWD})")
     if isinstance(volumes := job.attribute(REQUIRED), str) and volumes:

@@ -1,6 +1,7 @@
 """Says what a job waits for, where only the schedd knows: a transfer, room, or a suspect."""
 
 from condorpool.job import Status
+from condorpool.job.urls import OUTPUT_URL_ATTRIBUTES, redacted, urls_of
 from condorpool.schedd.context import Schedd
 from condorpool.schedd.services.transfers import Transfers
 from condorpool.schedd.state.deferrals import explain_wait
@@ -51,6 +52,8 @@ class Explanations:
             ]
         if job.status != Status.TRANSFERRING_OUTPUT:
             return []
+        if link and (url := next(urls_of(job.ad, OUTPUT_URL_ATTRIBUTES[:-1]), "")):
+            return [f"{worker} is sending its outputs, such as those for {redacted(url)}."]
         if link:
             return [f"{worker} is sending its outputs to the schedd."]
         return [

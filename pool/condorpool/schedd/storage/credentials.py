@@ -1,6 +1,5 @@
 """Users' credentials, in a file of their own, which no backup includes. All of this blocks."""
 
-import os
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -72,9 +71,11 @@ class CredentialStore:
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         try:
-            os.close(os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600))
+            if is_new := not self._path.exists():
+                self._path.touch(0o600)
             with closing(sqlite3.connect(self._path)) as db, db:
-                db.execute("PRAGMA auto_vacuum = FULL")
+                if is_new:
+                    db.execute("PRAGMA auto_vacuum = FULL")
                 db.execute("PRAGMA secure_delete = ON")
                 db.execute(_SCHEMA)
                 yield db

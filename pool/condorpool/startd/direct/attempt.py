@@ -3,7 +3,6 @@
 import asyncio
 import errno
 import hashlib
-import logging
 import os
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
@@ -13,11 +12,12 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
+from condorpool.errors import Error
 from condorpool.job import HoldCode, credentials, urls
 from condorpool.job.inputs import MISSING
 from condorpool.job.outputs import STREAMS, place_attrs, place_of
 from condorpool.startd.direct import local
-from condorpool.startd.direct.control import FEW_TRIES, Control, Failure
+from condorpool.startd.direct.control import Control, Failure
 from condorpool.startd.direct.credential_files import CredentialFiles
 from condorpool.startd.direct.download import Changed, Download
 from condorpool.startd.direct.http import Session
@@ -44,8 +44,6 @@ CLEANING_TIME = 60.0
 _IN_A_CONTAINER = "A job in a Podman or Apptainer container"
 
 T = TypeVar("T")
-
-log = logging.getLogger(__name__)
 
 
 class Worker(NamedTuple):
@@ -165,21 +163,18 @@ class DirectTransfers:
 
     async def _download(self, url: str, target: int, may_cache: bool) -> None:
         worker, owner = self._worker, self._job.text("Owner")
-        for tries_left in reversed(range(FEW_TRIES)):
-            remote, control = self._keyring.remote(url), Control(worker.retry_time)
-            with closing(download := Download(self._session, remote, control)):
-                write = partial(_with_own, control, work=download.write)
-                try:
-                    key = await worker.versions.begin(owner, remote, download, control)
-                    if key and may_cache:
-                        with worker.cache.wanting([key]):
-                            await copy_cached(worker.cache, key, write, target)
-                    else:
-                        await write(target)
-                    return
-                except Changed:
-                    if not tries_left:
-                        raise
+        remote, control = self._keyring.remote(url), Control(worker.retry_time)
+        with suppress(Changed), closing(Download(self._session, remote, control)) as download:
+            write = partial(_with_own, control, work=download.write)
+            key = await worker.versions.begin(owner, remote, download, control)
+            if key and may_cache:
+                with worker.cache.wanting([key]):
+                    await copy_cached(worker.cache, key, write, target)
+            else:
+                await write(target)
+            return
+        # It has just changed, or each of its mirrors has another ETag. One response is whole.
+        await _with_own(control, target, Download(self._session, remote, control).write)
 
     async def _verify(self, file: File) -> None:
         if file.checksum and file.checksum != await in_thread(self._checksum, file.name):
@@ -233,7 +228,7 @@ class DirectTransfers:
         def delete_all() -> None:
             for file in old:
                 control.check()
-                with suppress(OSError):
+                with suppress(OSError, ValueError):
                     if (scheme := urls.scheme_of(file.url)) == "file":
                         self._as_job(local.delete, file.url, file.name.count("/") + 1)
                     elif scheme in urls.BUILT_IN:
@@ -256,11 +251,9 @@ class DirectTransfers:
                 keeping = group.create_task(lease.keep())
                 await self._upload_all(outputs, files, lease)
                 keeping.cancel()
-        except* OSError as errors:
+        except* Exception as errors:
             if len(outputs.problems) == known:
-                error = errors.exceptions[0]
-                assert isinstance(error, OSError)
-                outputs.problems.append((urls.redacted(files[0].url), error))
+                _note(outputs, files[0], errors.exceptions[0])
         finally:
             self._session.close()
 
@@ -318,7 +311,7 @@ class DirectTransfers:
                 return
             except Failed as error:
                 if not processes.clear_deadline(family):
-                    outputs.problems.append((urls.redacted(files[error.index].url), error))
+                    _note(outputs, files[error.index], error)
                     return
             finally:
                 lease.on_renewal = None
@@ -378,5 +371,14 @@ def _with_own(control: Control, descriptor: int, work: Callable[[int], T]) -> Aw
 def _noting(outputs: Outputs, file: File) -> Iterator[None]:
     try:
         yield
-    except OSError as error:
-        outputs.problems.append((urls.redacted(file.url), error))
+    except Exception as error:
+        _note(outputs, file, error)
+
+
+def _note(outputs: Outputs, file: File, error: Exception) -> None:
+    """No job, however odd its ad or its sandbox, takes the worker down with it."""
+    if not isinstance(error, OSError):
+        error = Failure(
+            urls.redacted(str(error)) if isinstance(error, Error) else type(error).__name__
+        )
+    outputs.problems.append((urls.redacted(file.url), error))

@@ -47,7 +47,10 @@ class Download:
             self.close()
 
     def write(self, descriptor: int) -> None:
-        """Fill a file with the content. Raises `Changed` if that is no longer of `version`."""
+        """Fill a file with the content. Raises `Changed` if that is no longer of `version`.
+
+        Without `begin`, the content comes in one response.
+        """
         self._control.retrying(partial(self._write, descriptor), FEW_TRIES)
 
     def close(self) -> None:

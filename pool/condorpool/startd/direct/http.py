@@ -9,6 +9,7 @@ import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
+from html import unescape
 from http.client import HTTPException
 from typing import NamedTuple
 from urllib.parse import quote, unquote, urljoin, urlsplit
@@ -91,7 +92,9 @@ class Session:
                 if response.status in _BUSY + _PASSING:
                     raise refusal(remote, response)
                 location = response.headers.get("Location")
-                if response.status not in _REDIRECTS or not location:
+                # After the others, such as one to a login page, a write is not to be repeated.
+                followed = _REDIRECTS if method in ("GET", "HEAD") else (307, 308)
+                if response.status not in followed or not location:
                     return Answer(response, url)
                 url = urljoin(url, quote(location, string.punctuation, "latin-1"))
                 has_left = has_left or origin_of(url) != home
@@ -148,9 +151,10 @@ def discard(response: BaseHTTPResponse) -> None:
 def refusal(remote: Remote, response: BaseHTTPResponse, text: str | None = None) -> Failure:
     """The failure that an unwanted response stands for. `text` is its body, if that was read."""
     status, cause = response.status, f"HTTP {response.status} {response.reason}"
-    if status in _REDIRECTS:
-        where = redacted(response.headers.get("Location", "")).partition("?")[0]
-        cause += f": the transfer does not follow it to {where or 'nowhere'}"
+    if status in _REDIRECTS and (where := response.headers.get("Location", "").partition("?")[0]):
+        cause += f": the transfer does not follow it to {where}"
+    elif status in _REDIRECTS and (region := response.headers.get("x-amz-bucket-region")):
+        cause += f": the bucket needs aws_region = {region}"
     with suppress(Failure):
         text = read_small(remote, response) if text is None and status >= 400 else text
     discard(response)
@@ -168,8 +172,6 @@ def refusal(remote: Remote, response: BaseHTTPResponse, text: str | None = None)
 
 def element(xml: str, name: str) -> str:
     """The text of the first such element in one of S3's answers."""
-    from html import unescape
-
     return unescape(xml.partition(f"<{name}>")[2].partition(f"</{name}>")[0])
 
 

@@ -25,7 +25,7 @@ def read(confinement: Confinement, control: Control, url: str, target: int) -> N
     # A named pipe must not make it wait.
     flags, path = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY, _path(url)
     with ExitStack() as opened:
-        source = confinement.run(lambda: confinement.open(path, flags))
+        source = confinement.run(lambda: _open(confinement, path, flags))
         opened.callback(os.close, source)
         if not stat.S_ISREG((before := os.fstat(source)).st_mode):
             raise Failure("It is not a plain file", errno.EINVAL)
@@ -81,7 +81,7 @@ def delete(confinement: Confinement, url: str, levels: int) -> None:
     path = _path(url)
 
     def remove(path: str, how: Callable[..., None]) -> None:
-        directory = confinement.open(os.path.dirname(path), os.O_PATH | os.O_DIRECTORY)
+        directory = _open(confinement, os.path.dirname(path), os.O_PATH | os.O_DIRECTORY)
         try:
             how(os.path.basename(path), dir_fd=directory)
         finally:
@@ -102,11 +102,18 @@ def _path(url: str) -> str:
     return f"/{path}"
 
 
+def _open(confinement: Confinement, path: str, flags: int) -> int:
+    # The confinement's own call keeps the GIL, so a volume that hangs must be met before it.
+    with suppress(OSError):
+        os.stat(path)
+    return confinement.open(path, flags)
+
+
 def _make_directories(confinement: Confinement, path: str) -> int:
     """Only `confinement.open` follows links, since it refuses those that lead into the worker."""
     flags = os.O_RDONLY | os.O_DIRECTORY
     with suppress(FileNotFoundError):
-        return confinement.open(path, flags)
+        return _open(confinement, path, flags)
     parent, name = os.path.split(path.rstrip("/"))
     above = _make_directories(confinement, parent)
     try:
@@ -115,7 +122,7 @@ def _make_directories(confinement: Confinement, path: str) -> int:
         os.fsync(above)
     finally:
         os.close(above)
-    return confinement.open(path, flags)
+    return _open(confinement, path, flags)
 
 
 def _replace(directory: int, draft: str, name: str) -> None:

@@ -99,13 +99,15 @@ class Sandbox:
         os.makedirs(os.path.dirname(self._place(name)), exist_ok=True)
 
     def adopt(self, file: File, is_input: bool) -> None:
-        """Treat what a plugin has fetched as `receive` would. That may be a directory."""
-        if stat.S_ISREG(self.locate(file.name)[1].st_mode):
-            with open(self.open(file.name), "rb", buffering=0) as content:
-                if not is_input:
-                    os.fchmod(content.fileno(), file.mode & 0o777 | stat.S_IRUSR)
-                elif "/" not in file.name:
-                    self._inputs[file.name] = signature(backdate(content.fileno()))
+        """Treat what a plugin has fetched as `receive` would.
+
+        For an input it may have made a directory, a link to a shared volume, or other files.
+        """
+        with suppress(OSError), open(self.open(file.name), "rb") as content:
+            if not is_input:
+                os.fchmod(content.fileno(), file.mode & 0o777 | stat.S_IRUSR)
+            elif "/" not in file.name:
+                self._inputs[file.name] = signature(backdate(content.fileno()))
 
     def overwrite(self, name: str, content: bytes) -> None:
         """Write a file in place: truncating first would make ext4 write it to disk."""
