@@ -7,11 +7,12 @@ import pytest
 
 from condorpool.classad import ClassAd
 from condorpool.client.credentials import Credentials
-from condorpool.config import Config
+from condorpool.config import Config, Layer
 from condorpool.errors import Error
 from condorpool.job import STDOUT
 from condorpool.job.credentials import revealed
 from condorpool.job.outputs import place_of
+from condorpool.job.slots import Host, policy_ad
 from condorpool.job.urls import redacted
 from condorpool.schedd.services.direct import DirectTransfers
 from condorpool.schedd.state.jobs import Mailbox, without_secrets
@@ -77,6 +78,13 @@ def test_a_job_matches_only_workers_that_can_transfer_its_files(tmp_path, text, 
     new = old | {"HasDirectTransfers": True, "HasFileTransferPluginMethods": "file,http,https,s3"}
     ads = {"old": old, "new": new, "osdf": new | {"HasFileTransferPluginMethods": "s3,osdf"}}
     assert [n for n, ad in ads.items() if job.holds("Requirements", ClassAd(ad))] == slots.split()
+
+
+def test_an_admin_can_state_the_schemes_of_workers_that_do_not_exist_yet():
+    methods = "HasFileTransferPluginMethods"
+    layer = Layer("config", f'{methods} = "s3,osdf"\nSTARTD_ATTRS = {methods}')
+    ad = policy_ad(Config([layer], "STARTD"), Host("worker", 1, 1024, 1024, [], {}))
+    assert ad[methods] == "s3,osdf"
 
 
 def test_credential_files_are_found_as_the_grids_tools_find_them(tmp_path):

@@ -99,6 +99,8 @@ class DirectTransfers:
     async def fetch_credentials(self) -> None:
         """The first call must come before any process of the job."""
         paths = credentials.credential_files(self._job)
+        if "s3" not in map(urls.scheme_of, urls.urls_of(self._job)):  # so it needs no keys
+            paths = {n: paths[n] for n in (credentials.PROXY, credentials.TOKEN) if n in paths}
         if not (paths or credentials.references_of(self._job)):
             return
         request = FetchCredentials(self._key.attempt)
