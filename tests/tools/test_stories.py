@@ -147,6 +147,7 @@ def test_no_tool_is_mute_or_sure_while_a_daemon_is_silent(make_pool):
 
     pool.kill("schedd-1")
     wait_for(lambda: "no word from schedd-1," in pool.run("condor_userprio").stderr)
+    wait_for(lambda: "no ad of schedd-1" in pool.run("condor_status", "-submitters").stderr)
     idle = pool.submit(shell_job("true"), "-name", "schedd-0")
     pool.kill("collector")
     why = ("condor_why", "-name", "schedd-0", idle)

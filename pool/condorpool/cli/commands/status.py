@@ -102,6 +102,8 @@ def main(argv: list[str]) -> int:
             _print_slot_totals(pool, view)
         else:
             _print_table(pool, view, arguments)
+        if pool and view.types in (["Scheduler"], ["Submitter"]) and not arguments.words:
+            _warn_of_absent_schedds(pool)
     return 0
 
 
@@ -161,6 +163,13 @@ def _print_table(pool: Pool | None, view: _View, arguments: Arguments) -> None:
         sys.stdout.writelines(_problems(pool))
         if os.isatty(2) or not (ads or view.constraint):
             _warn_of_a_new_collector(pool)
+
+
+def _warn_of_absent_schedds(pool: Pool) -> None:
+    heard = {ad.text("Name") for ad in pool.ads("Scheduler", attributes=["Name"])}
+    for name in sorted(set(pool.profile.schedds()) - heard):
+        sys.stdout.flush()
+        print(f"WARNING: the collector has no ad of {name}: its jobs are unknown", file=sys.stderr)
 
 
 def _warn_of_a_new_collector(pool: Pool) -> None:

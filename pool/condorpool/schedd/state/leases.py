@@ -164,7 +164,7 @@ class Leases:
             if not owner or _is_own(predecessor, hello.name, owner):
                 self._mark_dead(predecessor, "its worker restarted", may_blame=True)
         if count := len(worker.attempts):
-            self._log("%s is back, and was sent %d job(s)", worker.name, count)
+            self._log("%s is back within the leases of its %d job(s)", worker.name, count)
         for attempt in sorted(worker.attempts.keys() - set(hello.attempts)):
             self._lose(worker.attempts[attempt], "its worker no longer has it")
         dispatcher.send(worker, Welcome([a for a in hello.attempts if a not in worker.attempts]))

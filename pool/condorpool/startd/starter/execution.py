@@ -140,7 +140,7 @@ class Execution:
 
     def stderr_tail(self) -> bytes | None:
         """The end of its stderr, if that went to a file which can still be read."""
-        with suppress(OSError, ValueError):
+        with suppress(OSError, ValueError, JobFault):
             if self.plan and (path := self.plan().stderr) != os.devnull:
                 with open(self.read_as_job(path), "rb") as file:
                     file.seek(max(0, file.seek(0, os.SEEK_END) - STDERR_TAIL))
