@@ -2,12 +2,15 @@
 
 import os
 import shlex
+import shutil
+import signal
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
 from e2e import registry as images
-from e2e.harness import needs_embedded, run, wait_for
+from e2e.harness import ROOT, needs_embedded, run, wait_for
 from e2e.test_on_demand import SMALL
 
 pytestmark = [pytest.mark.together, needs_embedded]
@@ -36,6 +39,26 @@ def shell(pool, user, line, *options, **keywords):
     return pool.condor("--credential", user, "shell", *options, "--", line, **keywords)
 
 
+@contextmanager
+def asleep(pool):
+    """Stop what the tools have left running for this pool: agent, retriever and port-forwards."""
+    pids = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            variables, words = ((process / name).read_bytes() for name in ("environ", "cmdline"))
+            is_ours = f"XDG_STATE_HOME={os.environ['XDG_STATE_HOME']}\0".encode() in variables
+            is_for_the_pool = pool.namespace.name.encode() in words or b"condorpool.agent" in words
+            if is_ours and is_for_the_pool:
+                os.kill(int(process.name), signal.SIGSTOP)
+                pids.append(int(process.name))
+    try:
+        yield pids
+    finally:
+        for pid in pids:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGCONT)
+
+
 def test_a_user_with_no_right_to_pods_gets_a_shell_as_herself(pool):
     line = "id -u; id -G; whoami; cat $_CONDOR_CREDS/s3/key; echo; echo mine >note; pwd; exit 3"
     done = pool.condor("--as", "alice", "--credential", "alice", "shell", "--", line, check=False)
@@ -54,6 +77,29 @@ def test_a_user_with_no_right_to_pods_gets_a_shell_as_herself(pool):
     for source, target in (("blob", "pool:data/"), ("pool:data/blob", "back")):
         run("rsync", "-a", "-e", remote, source, target, cwd=pool.work)
     assert (pool.work / "back").read_bytes() == data
+
+
+def test_a_detached_dag_needs_neither_its_submitter_nor_its_first_pod(pool):
+    shutil.copytree(ROOT / "examples" / "detached", pool.work, dirs_exist_ok=True)
+    with (pool.work / "prepare.sh").open("a") as script:
+        script.write("echo started >>starts; until [ -e ~/open ]; do sleep 0.2; done\n")
+    pool.condor("--credential", "alice", "submit_dag", "--detach", "estimate.dag")
+
+    def inside(line):
+        command = ("exec", POD, "--", "sh", "-c", f"cd ~/detached/* && {line}")
+        return pool.namespace.kubectl(*command, check=False).stdout
+
+    wait_for(lambda: inside("cat starts"))
+    wait_for((pool.work / "estimate.dag.dagman.out").exists)
+    with asleep(pool) as stopped:
+        assert len(stopped) >= 4
+        pool.namespace.kubectl("delete", "pod", POD, "--grace-period=1")
+        wait_for(lambda: inside("cat starts") == "started\n" * 2)
+        inside("touch ~/open")
+        wait_for(lambda: inside("grep 'EXITING WITH STATUS 0' estimate.dag.dagman.out"))
+        assert not (pool.work / "pi.txt").exists()
+    wait_for((pool.work / "pi.txt").exists)
+    assert (pool.work / "pi.txt").read_text() == "3.1\n"
 
 
 def test_another_user_has_his_own_image_and_home_until_he_is_removed(pool, registry):

@@ -60,15 +60,6 @@ def test_a_dag_goes_on_through_a_restart_of_the_schedd(pool):
     assert pool.table("history", *nodes, "NumJobStarts") == [["B", "1"], ["A", "1"]]
 
 
-def test_the_dag_from_a_pod(pool):
-    namespace, dag = pool.namespace, EXAMPLES / "dag"
-    files = (f"--from-file={dag / name}" for name in ("primes.dag", "count.sub"))
-    namespace.kubectl("create", "configmap", "primes", *files)
-    namespace.kubectl("apply", "-f", dag / "in-a-pod.yaml")
-    namespace.kubectl("wait", "--for=condition=Complete", "job/primes", f"--timeout={DEADLINE}s")
-    assert namespace.kubectl("logs", "job/primes").stdout.split()[-1] == "3245"
-
-
 def test_the_executor_script(pool):
     script = f'eval "$({shlex.join(pool.command("env"))})" && python "$0"'
     done = run("sh", "-c", script, EXAMPLES / "executor.py", cwd=pool.work)

@@ -142,6 +142,13 @@ async def test_a_removed_user_loses_it_and_the_home_stays(running):
     assert running.get(Kind.PVC, HOME)
 
 
+async def test_a_missing_secret_is_named(running):
+    running.api.remove(Kind.POD, POD)
+    make_pod(running, running=False)
+    await say(running, instance="")
+    assert told(running)[1] == "the Secret s3, which spec.users gives alice, does not exist"
+
+
 async def test_an_idle_one_makes_room_and_a_busy_one_does_not(running):
     running.change({"accessPoints": {"max": 1}})
     await say(running, "bob", wanted=True)

@@ -29,7 +29,7 @@ class Seen(NamedTuple):
     pod: Pod | None = None
     is_outdated: bool = False
     refusal: str = ""
-    """Why the API server refuses its StatefulSet or its pod."""
+    """Why it has no pod, or why that waits, where the pod's status does not say."""
 
     @property
     def is_connected(self) -> bool:

@@ -18,6 +18,7 @@ from condorpool_operator.kube.objects import Kind, Object, Pod, dig, name_of, re
 from condorpool_operator.link import COLLECTOR
 from condorpool_operator.reconcile.admission import Accepted
 from condorpool_operator.reconcile.context import Context
+from condorpool_operator.reconcile.on_demand import LOOKUP_INTERVAL, first_missing
 from condorpool_operator.render.access_points import AccessPointWorkload
 from condorpool_operator.render.on_demand import user_of
 
@@ -31,6 +32,8 @@ class AccessPoints:
         self._workloads: dict[tuple[str, str], AccessPointWorkload] = {}
         self._refusals: dict[str, str] = {}
         """By owner, why their StatefulSet could not be written."""
+        self._missing: dict[str, tuple[str, float]] = {}
+        """By the UID of a pod that waits, a Secret that it lacks, and when that was looked up."""
         self._described: tuple[int, list[AccessPoint]] = (0, [])
 
     def lost(self) -> dict[str, Pod]:
@@ -59,6 +62,7 @@ class AccessPoints:
         for owner, live in self._stateful_sets().items():
             if not _is_user(accepted, owner) and not dig(live, "metadata", "deletionTimestamp"):
                 await self._context.writer.delete(Kind.STATEFUL_SET, name_of(live))
+        await self._find_missing_secrets(accepted)
         seen = self._seen(accepted)
         chosen = steps(accepted.spec, seen)
         for each in seen:
@@ -81,6 +85,8 @@ class AccessPoints:
             live, part = sets.get(owner), names.access_part(context.owner, owner)
             notes, pod = dig(live, "metadata", "annotations", default={}), context.pod(f"{part}-0")
             refusal = context.refusals.get(context.owner.child(part), "")
+            if pod and (secret := self._missing.get(pod.uid, ("", 0.0))[0]):
+                refusal = f"the Secret {secret}, which spec.users gives {owner}, does not exist"
             found.append(
                 Seen(
                     points.get(owner) or AccessPoint(owner),
@@ -93,6 +99,17 @@ class AccessPoints:
                 )
             )
         return found
+
+    async def _find_missing_secrets(self, accepted: Accepted) -> None:
+        context, missing = self._context, {}
+        for each in self._seen(accepted):
+            pod, user = each.pod, user_of(accepted.spec, each.point.owner)
+            if user and pod and pod.node and not pod.running:
+                name, at = self._missing.get(pod.uid, ("", pod.created))
+                if context.now >= at + LOOKUP_INTERVAL:
+                    name, at = await first_missing(context, user.secrets), context.now
+                missing[pod.uid] = name, at
+        self._missing = missing
 
     def _workload(self, accepted: Accepted, each: Seen) -> AccessPointWorkload:
         context, key = self._context, (each.point.owner, each.image)

@@ -227,7 +227,7 @@ class OnDemand:
                 continue
             name, at = missing.get(user.name) or self._missing.get(user.name, ("", pod.created))
             if context.now >= at + LOOKUP_INTERVAL:
-                name, at = await self._first_missing(user.secrets), context.now
+                name, at = await first_missing(context, user.secrets), context.now
             missing[user.name] = name, at
             if name:
                 self._plan.waiting[each.subject] = (
@@ -236,11 +236,13 @@ class OnDemand:
                 )
         self._missing = missing
 
-    async def _first_missing(self, wanted: list[str]) -> str:
-        for name in wanted:
-            if not await self._context.api.get(Kind.SECRET, self._context.owner.namespace, name):
-                return name
-        return ""
+
+async def first_missing(context: Context, wanted: list[str]) -> str:
+    """The first of these Secrets that does not exist, if any."""
+    for name in wanted:
+        if not await context.api.get(Kind.SECRET, context.owner.namespace, name):
+            return name
+    return ""
 
 
 def _is_known(accepted: Accepted, owner: str) -> bool:

@@ -2,12 +2,14 @@
 
 import os
 import shutil
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from condorpool.cli.shims import write_shims
+from condorpool.client.detached.remote import PYTHON
 from condorpool.client.profile import (
     KUBE_VARIABLE,
     OPTIONS,
@@ -50,6 +52,7 @@ def prepare(daemon: Daemon) -> DirectoryProfile:
     path = os.pathsep.join(paths)
     os.environ |= {
         VARIABLE: profile.directory,
+        PYTHON: sys.executable,
         "PATH": path,
         "CONDORPOOL_PATH": path,
         "SHELL": shutil.which("bash", path=path) or shutil.which("sh", path=path) or "/bin/sh",

@@ -8,7 +8,7 @@ from contextlib import suppress
 from condorpool.agent.courier.background import Background
 from condorpool.agent.courier.delivery import Delivery
 from condorpool.agent.local.jobs import LocalJobs
-from condorpool.agent.supervisor import CHECK_INTERVAL, DagSupervisor
+from condorpool.agent.supervisor import CHECK_INTERVAL, DagSupervisor, RetrieverSupervisor
 from condorpool.client.agent_state.state_dir import StateDir
 from condorpool.client.credentials import Renewal, stop_renewing
 from condorpool.errors import Error
@@ -57,6 +57,7 @@ class Agent:
             self._mailbox, state_dir.schedd, state_dir.path("journal"), note, self._background
         )
         self._last_submit = self._last_work = time.monotonic()
+        self._retrievers = RetrieverSupervisor(state_dir)
         self._dags = DagSupervisor(state_dir)
         self._local = LocalJobs(state_dir)
         self._last_error = ""
@@ -112,7 +113,7 @@ class Agent:
                 renewed = time.monotonic()
                 with suppress(Refused):  # deliveries go on, and may free the room that it lacks
                     renewal.renew()
-            dags = self._dags.supervise()
+            dags = self._dags.supervise() + self._retrievers.supervise()
             self._local.supervise(connection, batch.local)
             has_work = dags or self._local.is_busy or self._background
             self._idle = not (batch.events or batch.outstanding or has_work)

@@ -1,4 +1,4 @@
-"""Keeps a runner process alive for each of the agent's DAGs.
+"""Keeps a runner process alive for each of the agent's DAGs, and a retriever for detached work.
 
 Supervision runs one way: the agent's parent restarts the agent, and the agent restarts runners.
 A runner has its own umask and session, and outlasts the agent that started it.
@@ -18,6 +18,8 @@ from condorpool.wire.messages.delivery import EventBatch
 
 CHECK_INTERVAL = 1.0
 """A DAG's runner is looked for, and so started, at most once in so many seconds."""
+RESTART_INTERVAL = 5.0
+"""The same, for a retriever."""
 
 
 class DagSupervisor:
@@ -58,3 +60,24 @@ class DagSupervisor:
             name = os.path.basename(path)
             if name.startswith(DAG_EVENTS) and name.removeprefix(DAG_EVENTS) not in clusters:
                 os.unlink(path)
+
+
+class RetrieverSupervisor:
+    """Keeps a retriever alive for each detached directory whose results are still to come."""
+
+    def __init__(self, state_dir: StateDir) -> None:
+        self._state_dir = state_dir
+        self._started: dict[str, float] = {}
+
+    def supervise(self) -> int:
+        """Return how many such directories there are."""
+        state_dir, now = self._state_dir, time.monotonic()
+        paths = state_dir.entries("retrievals")
+        self._started = {path: self._started.get(path, now - RESTART_INTERVAL) for path in paths}
+        for path in (path for path in paths if now >= self._started[path] + RESTART_INTERVAL):
+            self._started[path] = now
+            with suppress(FileNotFoundError), locks.claim(path, create=False) as lock:
+                if lock is not None and os.path.exists(path):
+                    arguments = state_dir.schedd, state_dir.directory, os.path.basename(path)
+                    state_dir.detach(lock, "condorpool.agent.retriever", *arguments)
+        return len(paths)

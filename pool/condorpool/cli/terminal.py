@@ -23,10 +23,10 @@ def attach(shell: Shell | Session, *, raw: bool) -> int:
     """Join our streams to the shell's until it ends, and return its exit status."""
     with _raw() if raw and os.isatty(0) else nullcontext():
         threading.Thread(target=_send_input, args=(shell,), daemon=True).start()
-        return _show_output(shell)
+        return show_output(shell)
 
 
-def _show_output(shell: Shell | Session) -> int:
+def show_output(shell: Shell | Session) -> int:
     while (output := shell.read()).status is None:
         _write(1, output.stdout)
         _write(2, output.stderr)

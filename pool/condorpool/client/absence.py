@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from condorpool.classad import ClassAd
 from condorpool.client.job_queue import ClusterSummary, JobQueue
 from condorpool.job import Status
+from condorpool.job.detached import DETACHED
 from condorpool.job.universe import is_dag, runs_on_submitter
 
 MAX_NAMED = 5
@@ -52,6 +53,10 @@ def explain_absence(pool: JobQueue, job: ClassAd) -> list[str]:
         lines.append(f"It does not start before that is back. {_RETURN}")
     else:
         lines.append(f"Whether it still runs, or has ended, shows when that is back. {_RETURN}")
+    if DETACHED in job:
+        lines.append("That is an access point: its owner's `kubectl condor shell` wakes it.")
+    elif is_dag(job) and status != Status.REMOVED:
+        lines.append("A DAG that is submitted with --detach runs in the cluster.")
     return lines
 
 

@@ -17,6 +17,7 @@ from condorpool.dag.replay import replay
 from condorpool.dag.reporter import Reporter, remove_lock
 from condorpool.dag.submit_file import write_submit_file
 from condorpool.job.deferral import has_deferral
+from condorpool.job.detached import DETACHED
 from condorpool.macros import read_file
 from condorpool.submit import Cluster, Context, Description
 from condorpool.submit.commands import UNIVERSES
@@ -56,7 +57,7 @@ def launch(
     dag, limits = parser.dag, knobs.limits()
     auto_rescue = knobs.boolean("DAGMAN_AUTO_RESCUE", options.auto_rescue)
     most = min(knobs.count("DAGMAN_MAX_RESCUE_NUM"), MAX_RESCUE_FILES)
-    _rescue_unfinished_run(paths)
+    rescue_unfinished_run(paths)
     if options.force:
         _forget_earlier_runs(paths)
     numbers = [n for n in range(1, most + 1) if os.path.exists(paths.rescue(n))]
@@ -88,7 +89,9 @@ def launch(
             os.unlink(stale)
     open(paths.nodes_log, "a").close()  # A courier would make it under its own umask.
     if not keep_submit_file:
-        write_submit_file(replace(options, force=False), context.cwd, inserted)
+        # It comes home from a detached run, and must not mark a later one as detached.
+        own = [line for line in options.append if not line.startswith(f"+{DETACHED} ")]
+        write_submit_file(replace(options, force=False, append=own), context.cwd, inserted)
     Journal.create(paths.journal, plan)
     return plan
 
@@ -149,7 +152,7 @@ def _parser(options: Options, cwd: str, *, append_vars: bool) -> Parser:
     return parser
 
 
-def _rescue_unfinished_run(paths: Paths) -> None:
+def rescue_unfinished_run(paths: Paths) -> None:
     with suppress(FileNotFoundError), Journal(paths.journal) as journal:
         scheduler = replay(journal.plan, journal.facts)
         if journal.facts and scheduler.exit_code != 0:

@@ -10,12 +10,13 @@ from condorpool.classad.quoting import argv_of
 from condorpool.dag.graph import Dag, DagError, Node
 from condorpool.dag.plan import Options, Plan
 from condorpool.dag.submit_file import options_from
+from condorpool.job.detached import DETACHED
 from condorpool.submit import Context, Description, Expansion
 
 MAX_PARENT_NAMES = 100
 """A node with more parents is not told their names."""
 
-_INHERITED = ("accounting_group", "accounting_group_user")
+_INHERITED = ("accounting_group", "accounting_group_user", f"+{DETACHED}")
 
 
 class NodeJobs:
@@ -26,7 +27,7 @@ class NodeJobs:
         self._parents = _parents(plan.dag)
         lines = (line.partition("=") for line in plan.options.append)
         commands = {name.strip().lower(): value.strip() for name, _, value in lines}
-        self._inherited = {name: commands[name] for name in _INHERITED if name in commands}
+        self._inherited = {n: commands[n.lower()] for n in _INHERITED if n.lower() in commands}
 
     def context_for(self, node: Node, context: Context) -> Context:
         cwd = os.path.join(self._plan.cwd, node.directory) if node.directory else self._plan.cwd

@@ -12,6 +12,8 @@ COMMAND = Command(
         Option("q|ueue", "ARGUMENTS...", "The queue statement, for a file that has none"),
         Option("ba|tch-name", "NAME", "Name the jobs in condor_q"),
         Option("w|ait", "", "Show progress until the jobs end; fail if any of them does"),
+        Option("det|ach", "", "Copy this directory to your access point, and run from there"),
+        Option("detached-from", "DIR", "What -detach passes to the tool on the access point"),
         Option("i|nteractive", "", "Get a shell in a job's sandbox"),
         Option("dry|-run", "FILE", "Write the job ads to FILE or `-`; -dry-run:full for whole ads"),
         Option("du|mp", "FILE", "The same as -dry-run:full"),
@@ -45,7 +47,16 @@ def main(argv: list[str]) -> int:
 
         return dry_run(arguments)
     with connect(schedd=arguments.value("remote") or arguments.value("name")) as pool:
+        if arguments.has("detach") and not pool.profile.options.access_point:
+            from condorpool.cli.submitting.queueing import detach
+
+            return detach(pool, arguments)
         pool.preconnect()  # the handshakes go on while the submit language is imported
         from condorpool.cli.submitting.queueing import submit
 
+        if arguments.has("detached-from"):
+            from condorpool.cli.submitting import detached
+
+            with detached.submitting(arguments) as marked:
+                return submit(pool, marked)
         return submit(pool, arguments)

@@ -5,9 +5,12 @@ import sys
 import time
 from itertools import islice
 
+from msgspec.structs import replace
+
 from condorpool.classad.quoting import read_environment
 from condorpool.cli.options import Arguments, Command, Option, UsageError
 from condorpool.client import submission
+from condorpool.client.agent_state.state_dir import StateDir
 from condorpool.client.lookup import JobsForgotten
 from condorpool.client.poller import RevivingPoller
 from condorpool.client.pool import Pool, connect
@@ -32,6 +35,8 @@ COMMAND = Command(
     (
         Option("f|orce", "", "Run every node again, even if the DAG has run before"),
         Option("w|ait", "", "Wait for the DAG, also if it is running already; exit as it does"),
+        Option("det|ach", "", "Copy this directory to your access point, and run from there"),
+        Option("detached-from", "DIR", "What -detach passes to the tool on the access point"),
         Option("no_s|ubmit", "", "Only check the DAG file, and write FILE.condor.sub"),
         Option("maxj|obs", "N", "At most N nodes in the queue at once"),
         Option("maxi|dle", "N", "Submit no more while N jobs are idle"),
@@ -65,9 +70,11 @@ COMMAND = Command(
     (
         "condor_submit_dag analysis.dag",
         "condor_submit_dag -wait -maxjobs 50 analysis.dag",
+        "condor_submit_dag --detach analysis.dag",
         "condor_submit_dag -force analysis.dag",
     ),
 )
+_NOT_DETACHED = "This DAG waits whenever this machine sleeps. With --detach it runs in the cluster."
 MAX_PREVIEWED = 20
 RUNNER_TIMEOUT = 10.0
 """How long `-wait` gives a runner to appear, for a DAG whose job has gone without one."""
@@ -82,18 +89,58 @@ def main(argv: list[str]) -> int:
         print(f"The DAG has {len(dag.nodes)} node(s) and no errors. It was not submitted.")
         return 0
     with connect(schedd=arguments.value("remote")) as pool:
-        paths = Paths.of(options, os.getcwd())
-        if cluster := _running_already(pool, options, may_run=arguments.has("wait")):
-            print(f"{options.files[0]} is running already; waiting for job {cluster}.", flush=True)
-        else:
-            plan = submit(pool, options, arguments)
-            cluster = plan.cluster
-            if plan.rescued_from:
-                print(f"Running rescue DAG {os.path.basename(plan.rescued_from)}")
-            print(f"Progress of the DAG : {os.path.relpath(paths.out)}")
-            print(f"Log of its own job  : {os.path.relpath(paths.own_log)}")
-            print(f"Submitting job(s).\n1 job(s) submitted to cluster {cluster}.", flush=True)
-        return wait(pool, cluster, paths) if arguments.has("wait") else 0
+        if arguments.has("detached-from"):
+            from condorpool.cli.submitting import detached
+
+            with detached.submitting(arguments) as marked:
+                return _run(pool, options_of(marked), marked)
+        if pool.profile.options.access_point:
+            return _run(pool, options, arguments)
+        if arguments.has("detach"):
+            return _detach(pool, options, arguments)
+        _require_not_detached(pool, options)
+        if pool.settings(cached=True).access_points:
+            print(_NOT_DETACHED, file=sys.stderr)
+        return _run(pool, options, arguments)
+
+
+def _run(pool: Pool, options: Options, arguments: Arguments) -> int:
+    paths = Paths.of(options, os.getcwd())
+    if cluster := _running_already(pool, options, may_run=arguments.has("wait")):
+        print(f"{options.files[0]} is running already; waiting for job {cluster}.", flush=True)
+    else:
+        plan = submit(pool, options, arguments)
+        cluster = plan.cluster
+        if plan.rescued_from:
+            print(f"Running rescue DAG {os.path.basename(plan.rescued_from)}")
+        print(f"Progress of the DAG : {os.path.relpath(paths.out)}")
+        print(f"Log of its own job  : {os.path.relpath(paths.own_log)}")
+        print(f"Submitting job(s).\n1 job(s) submitted to cluster {cluster}.", flush=True)
+    return wait(pool, cluster, paths) if arguments.has("wait") else 0
+
+
+def _detach(pool: Pool, options: Options, arguments: Arguments) -> int:
+    from condorpool.cli.submitting import detaching
+
+    _running_already(pool, options, may_run=False)
+    if not arguments.has("wait"):
+        _require_not_detached(pool, options)
+    launch.read_dag(options, submission.context_without_pool())  # fails before anything is copied
+    launch.rescue_unfinished_run(Paths.of(options, os.getcwd()))
+    return detaching.detach(pool, "submit_dag", arguments)
+
+
+def _require_not_detached(pool: Pool, options: Options) -> None:
+    if not os.path.isdir(StateDir(pool.profile, pool.schedd).path("detached")):
+        return
+    from condorpool.client.detached.copy import Copy
+
+    if copy := Copy.existing(pool, os.getcwd()):
+        there = replace(options, files=[os.path.relpath(options.files[0])])
+        if cluster := _running(pool, Paths.of(there, copy.record.root)):
+            raise DagError(
+                f"{options.files[0]} is running already, as job {cluster}, on your access point"
+            )
 
 
 def parse(argv: list[str]) -> Arguments:
@@ -122,6 +169,10 @@ def submit(pool: Pool, options: Options, arguments: Arguments, *, from_file: boo
         keep_submit_file=from_file,
         inserted=_inserted(arguments),
     )
+    if origin := arguments.value("detached-from"):
+        from condorpool.cli.submitting import detached
+
+        detached.check_dag(plan, context, origin)
     _warn(plan.warnings + _preview(plan, context))
     _warn(submission.send(pool, [launch.job_of(plan, context)]))
     return plan

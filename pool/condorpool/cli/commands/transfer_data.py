@@ -1,19 +1,25 @@
 """`condor_transfer_data`: fetch outputs that wait in the spool for a courier that is away."""
 
+import os
 import sys
 
+from condorpool.classad import unparse
 from condorpool.cli.options import Command, Option, UsageError
 from condorpool.cli.selection_flags import CONSTRAINT, NAME, constraint_of
-from condorpool.client.agent_state.state_dir import revive_agents
+from condorpool.cli.submitting import detaching
+from condorpool.client.agent_state.state_dir import StateDir, revive_agents
+from condorpool.client.detached.copy import RETRIEVALS, Copy
 from condorpool.client.pool import Pool, connect
 from condorpool.client.selection import Selection, select
 from condorpool.errors import Error
+from condorpool.job.detached import DETACHED
 from condorpool.views.progress import TransferBar
 
 COMMAND = Command(
     "condor_transfer_data [OPTION...] [CLUSTER[.PROCESS]... | USER... | -all]",
     "Fetch the outputs of finished jobs that were not delivered; the jobs then leave the queue.\n"
-    "They go to the submit directory if it is on this machine and the jobs are yours; else here.",
+    "They go to the submit directory if it is on this machine and the jobs are yours; else here.\n"
+    "For detached jobs, fetch all that has changed in their directory on your access point.",
     (
         Option("a|ll", "", "All of your jobs"),
         CONSTRAINT,
@@ -22,6 +28,7 @@ COMMAND = Command(
     ),
     ("condor_transfer_data 42", "condor_transfer_data -all -directory results"),
 )
+MAX_LOOKED_AT = 100_000
 
 
 def main(argv: list[str]) -> int:
@@ -31,8 +38,13 @@ def main(argv: list[str]) -> int:
     selection = select(arguments.words, constraint_of(arguments), mine=arguments.has("all"))
     # A courier is started only afterwards, or it would take the outputs first.
     with connect(schedd=arguments.value("name"), start_courier=False) as pool:
+        directory = arguments.value("directory")
+        copies = _copies(pool, selection, directory)
+        whole = [_fetch(copy, also_missing=bool(selection.jobs)) for copy in copies]
+        if copies:  # what waits in the spool is for the access point's courier
+            others = f"({DETACHED} =?= undefined || Owner =!= {unparse(pool.user)})"
+            selection = select([selection], constraint_of(arguments, others))
         with TransferBar("Fetching") as bar:
-            directory = arguments.value("directory")
             results = pool.fetch_outputs(selection, directory=directory, progress=bar.show)
         revive_agents(pool.profile)
         problems = {job: problem for job, problem in results.items() if problem}
@@ -40,11 +52,41 @@ def main(argv: list[str]) -> int:
             print(f"ERROR: job {cluster}.{proc}: {problem}", file=sys.stderr)
         if results:
             print(f"Fetched the outputs of {len(results) - len(problems)} job(s).")
-        elif arguments.has("all") or _exist(pool, selection):
-            print("No outputs are waiting: these jobs have not finished, or were delivered.")
-        else:
+        elif not (copies or arguments.has("all") or _exist(pool, selection)):
             raise Error("there are no such jobs")
-    return 1 if problems else 0
+        elif not copies:
+            print("No outputs are waiting: these jobs have not finished, or were delivered.")
+    return 1 if problems or not all(whole) else 0
+
+
+def _fetch(copy: Copy, *, also_missing: bool) -> bool:
+    fetched = detaching.fetch(copy, also_missing=also_missing)
+    print(f"Fetched {fetched.files} file(s) from your access point to {copy.record.directory}.")
+    return not fetched.problems
+
+
+def _copies(pool: Pool, selection: Selection, directory: str) -> list[Copy]:
+    """Those of the user's detached jobs. Without names, of those whose results are to come."""
+    if pool.profile.options.access_point:
+        return []
+    state_dir = StateDir(pool.profile, pool.schedd)
+    ours = f"{DETACHED} =!= undefined && Owner =?= {unparse(pool.user)}"
+    wanted = f"{ours} && ({selection.constraint or 'true'}\n)"
+    is_all = selection.mine and not (selection.jobs or selection.constraint)
+    ads = [
+        ad
+        for query in ([pool.jobs] if is_all else [pool.jobs, pool.history])
+        for ad in query(selection, constraint=wanted, attributes=DETACHED, limit=MAX_LOOKED_AT)
+    ]
+    roots = [ad.text(DETACHED) for ad in ads] + (state_dir.entries(RETRIEVALS) if is_all else [])
+    copies = []
+    for name in dict.fromkeys(map(os.path.basename, roots)):
+        copy = None if directory else Copy.named(pool, state_dir, name)
+        if not (copy and os.path.isdir(copy.record.directory)):
+            os.makedirs(target := os.path.abspath(os.path.join(directory, name)), exist_ok=True)
+            copy = Copy(pool, name, target, None)
+        copies.append(copy)
+    return copies
 
 
 def _exist(pool: Pool, selection: Selection) -> bool:

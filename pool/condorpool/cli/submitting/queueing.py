@@ -18,6 +18,7 @@ from condorpool.views.progress import TransferBar
 
 MAX_DOTS = 60
 MAX_STDIN = 256 << 20
+_STDIN = "standard input"
 
 
 def submit(pool: Pool, arguments: Arguments) -> int:
@@ -27,6 +28,10 @@ def submit(pool: Pool, arguments: Arguments) -> int:
         return _submit_dag(pool, description, context, arguments)
     expansion = submission.expand(pool, description, context)
     _review(expansion, arguments)
+    if origin := arguments.value("detached-from"):
+        from condorpool.cli.submitting import detached
+
+        detached.check_jobs(expansion.clusters, context, origin)
     warnings = Prefetch(lambda: submission.match_warnings(pool, expansion.clusters))
     with TransferBar("Uploading") as bar:
         jobs = submission.queue(pool, expansion, bar.show)
@@ -41,6 +46,14 @@ def submit(pool: Pool, arguments: Arguments) -> int:
     if arguments.has("interactive"):
         return waiting.interact(pool, jobs)
     return waiting.watch(pool, jobs, sys.stderr if arguments.has("terse") else sys.stdout)
+
+
+def detach(pool: Pool, arguments: Arguments) -> int:
+    from condorpool.cli.submitting import detaching
+
+    description = _description(arguments)
+    stdin = description.text if description.name == _STDIN else ""
+    return detaching.detach(pool, "submit", arguments, stdin)
 
 
 def dry_run(arguments: Arguments) -> int:
@@ -95,6 +108,7 @@ def _submit_dag(
     from condorpool.cli.submitting import dag_job
 
     _, dag_arguments = dag_job.read(description, context)
+    dag_arguments.flags.extend(arguments.all("detached-from"))
     options = submit_dag.options_of(dag_arguments)
     plan = submit_dag.submit(pool, options, dag_arguments, from_file=True)
     _report([Cluster(plan.cluster, {}, [{}])], arguments)
@@ -134,7 +148,7 @@ def _from_stdin() -> Description:
         raise Error(f"standard input is not UTF-8 text: {error}") from error
     if len(text) > MAX_STDIN:
         raise Error(f"standard input is longer than {MAX_STDIN >> 20} MiB")
-    return Description.parse(text, "standard input")
+    return Description.parse(text, _STDIN)
 
 
 def _with_flags(context: Context, arguments: Arguments) -> Context:

@@ -16,6 +16,8 @@ Each machine has its own for a schedd: `schedd-0` for the first, then `schedd-0.
     attempts/     a directory for each local job that runs, or whose result is not yet stored
     bin/          the tools, for those jobs
     credentials/  the paths of the credential files that the agent sends again when they change
+    detached/     what is known of copies on the access point: see `client.detached.copy`
+    retrievals/   a file for each of those whose results are still to come
     journal       the batch that the courier is appending to logs and event files
 
 Because of `submit.lock`, an agent that decides to exit has seen every finished submit, and every
