@@ -49,6 +49,12 @@ def test_a_container_that_has_recovered_is_no_fault():
     assert not list(diagnosis.pod_faults([recovered], []))
 
 
+def test_a_home_that_is_not_bound_is_no_reason_to_delete_the_pool():
+    home = {"metadata": METADATA | {"name": "home-demo-access-ann-0"}, "spec": {}}
+    [fault] = diagnosis.volume_faults([msgspec.convert(home, Claim)], [])
+    assert "or set spec.accessPoints.storageClassName" in fault.remedy
+
+
 def test_a_claim_is_blamed_only_once_its_provisioner_has_failed():
     claims = [msgspec.convert({"metadata": METADATA, "spec": {}}, Claim)]
     story = [

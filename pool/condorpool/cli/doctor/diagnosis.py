@@ -95,9 +95,14 @@ def volume_faults(claims: list[Claim], events: list[Event]) -> Iterator[Fault]:
             if storage_class
             else "give the cluster a default StorageClass"
         )
+        otherwise = (
+            "set spec.accessPoints.storageClassName, and delete this claim and its StatefulSet"
+            if name.startswith("home-")
+            else "delete the pool and this claim, and set storageClassName in the spec"
+        )
         yield Fault(
             f"the volume claim {name} is not bound" + (f": {event.message}" if event else ""),
-            f"{remedy}; or delete the pool and this claim, and set storageClassName in the spec",
+            f"{remedy}; or {otherwise}",
             passing=not event or event.type != "Warning",
         )
 
@@ -204,7 +209,7 @@ def _memory_fault(pod: Pod, container: ContainerStatus, when: str = "") -> Fault
     sizes = (each.resources for each in pod.spec.containers if each.name == container.name)
     limit = next((size.limits.get("memory") for size in sizes), None)
     group = pod.metadata.labels.get("condorpool.dev/group")
-    role = f"workers.{group}" if group else pod.role
+    role = f"workers.{group}" if group else {"access": "accessPoints"}.get(pod.role, pod.role)
     field = f"spec.{role}.resources" if role else "resources"
     what = f"pod {pod.metadata.name} ran out of memory{when} (OOMKilled)"
     if limit:

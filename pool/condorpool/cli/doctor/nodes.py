@@ -18,6 +18,7 @@ _MEANWHILE = {
         "The operator replaces a schedd about a minute after the loss, if its volume can follow; "
         "a volume that is on that node needs the node back, or a restore from a backup."
     ),
+    "access": "The operator replaces an access point, if its home can follow.",
     "worker": "The operator adds a worker in place of a lost one.",
 }
 
