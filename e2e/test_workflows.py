@@ -43,7 +43,7 @@ def test_the_parameter_sweep(pool):
 
 def test_the_dag(pool):
     shutil.copytree(EXAMPLES / "dag", pool.work, dirs_exist_ok=True)
-    pool.condor("submit_dag", "-wait", "primes.dag")
+    assert "--detach" in pool.condor("submit_dag", "-wait", "primes.dag").stderr
     assert (pool.work / "total.txt").read_text().strip() == "3245"
 
 

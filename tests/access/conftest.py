@@ -10,6 +10,7 @@ import pytest
 from condorpool.client.pool import connect
 from condorpool.wire.identity import Identity, Role
 from tests.harness import wait_for
+from tests.prerequisites import require
 
 
 def descendants(pid):
@@ -29,7 +30,7 @@ class AccessPoint:
         self.home = pool.layout.dir / "homes" / user
         self.home.mkdir(parents=True, exist_ok=True)
 
-    def start(self):
+    def start(self, home_size=""):
         layout, self.instance = self.pool.layout, str(uuid.uuid4())
         flags = {
             "name": self.name,
@@ -39,6 +40,10 @@ class AccessPoint:
             "instance": self.instance,
         }
         command = ["env", "-u", "XDG_STATE_HOME", f"HOME={self.home}", sys.executable, "-Pm"]
+        if home_size:
+            require(os.geteuid() == 0, "root, to mount a small file system")
+            script = f'mount -t tmpfs -o size={home_size} tmpfs "$0" && exec "$@"'
+            command = ["unshare", "--mount", "sh", "-c", script, str(self.home), *command]
         arguments = [f"--{flag}={value}" for flag, value in flags.items()]
         self.pool.processes.start(self.name, [*command, "condorpool.access", *arguments])
         wait_for(lambda: (seen := self.seen()) and seen.instance == self.instance)
@@ -82,3 +87,11 @@ def _alice(_default_pool):
 def alice(_alice, pool):
     """Her access point, on the shared pool."""
     return _alice
+
+
+@pytest.fixture
+def carol(pool):
+    """Her access point, whose home holds 2 MiB."""
+    point = AccessPoint(pool, "carol").start(home_size="2m")
+    yield point
+    point.kill()

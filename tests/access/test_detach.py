@@ -249,6 +249,24 @@ def test_a_huge_directory_and_a_full_home_are_refused_before_the_copy(
         copy.update()
 
 
+def test_a_home_that_fills_up_keeps_the_old_file_and_lets_its_user_in(carol, pool):
+    with connect(pool.profile("carol")) as hers:
+        copy = Copy.of(hers, str(pool.work))
+        pool.write("data", "a" * 1_500_000)
+        copy.update()
+        pool.write("data", "b" * 1_500_000)
+        with pytest.raises(Error, match="nothing was submitted: data: No space left on device"):
+            copy.update()
+        looked = carol.run(
+            f"cd {copy.record.root}; ls -A; head -c 3 data; cat /dev/zero >~/fill; :"
+        )
+        assert looked.stdout.split() == ["data", "aaa"]
+        assert copy.fetch().files == 0
+        carol.run("rm -r fill detached")
+        copy.update()
+        assert carol.run("head -c 3 detached/*/data").stdout == "bbb"
+
+
 def test_a_dag_that_has_lost_its_submitter_says_so(pool):
     pool.write("a.dag", "JOB A {\nshell = sleep 600\n}")
     dag = cluster_of(run(pool, "condor_submit_dag", "a.dag"))

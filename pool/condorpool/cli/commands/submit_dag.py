@@ -99,8 +99,6 @@ def main(argv: list[str]) -> int:
         if arguments.has("detach"):
             return _detach(pool, options, arguments)
         _require_not_detached(pool, options)
-        if pool.settings(cached=True).access_points:
-            print(_NOT_DETACHED, file=sys.stderr)
         return _run(pool, options, arguments)
 
 
@@ -116,6 +114,8 @@ def _run(pool: Pool, options: Options, arguments: Arguments) -> int:
         print(f"Progress of the DAG : {os.path.relpath(paths.out)}")
         print(f"Log of its own job  : {os.path.relpath(paths.own_log)}")
         print(f"Submitting job(s).\n1 job(s) submitted to cluster {cluster}.", flush=True)
+        if pool.settings(cached=True).access_points and not pool.profile.options.access_point:
+            print(_NOT_DETACHED, file=sys.stderr)
     return wait(pool, cluster, paths) if arguments.has("wait") else 0
 
 
