@@ -4,12 +4,13 @@ import re
 
 import pytest
 
+from e2e.admin import operator_metrics
 from e2e.harness import DEADLINE, wait_for, workers
 
 pytestmark = pytest.mark.together
 
 
-def test_a_new_pool_has_the_jobs_of_a_backup(namespace):
+def test_a_new_pool_has_the_jobs_of_a_backup(namespace, operator):
     claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
     header = {"apiVersion": "v1", "kind": "PersistentVolumeClaim"}
     namespace.apply({**header, "metadata": {"name": "backups"}, "spec": claim})
@@ -23,6 +24,15 @@ def test_a_new_pool_has_the_jobs_of_a_backup(namespace):
     namespace.kubectl("wait", "job/now", "--for=condition=Complete", f"--timeout={DEADLINE}s")
     printed = namespace.kubectl("logs", "job/now").stdout
     name = re.search(rf"/{namespace.name}/old/(\S+)/schedd-0.tar: 2 jobs", printed)[1]
+    labels = f'namespace="{namespace.name}",pool="old"'
+    succeeded = f'namespace="{namespace.name}",outcome="succeeded",pool="old",schedd="schedd-0"'
+    finished = f"condorpool_jobs_finished_total{{{succeeded}}}"
+    backed_up = f"condorpool_backup_last_success_timestamp_seconds{{{labels}}}"
+    samples = wait_for(
+        lambda: backed_up in (now := operator_metrics(operator)) and now.get(finished) and now
+    )
+    due = samples[f"condorpool_backup_due_timestamp_seconds{{{labels}}}"]
+    assert (samples[finished], due - samples[backed_up]) == (1, 366 * 86400)
     old.delete()
 
     # A restore that cannot be done says why, and goes on once the spec is put right.

@@ -29,6 +29,7 @@ from condorpool.wire.messages.collector import (
     QueryAds,
     SavedState,
 )
+from condorpool.wire.messages.metrics import QueryMetrics, ScheddMetrics
 from condorpool.wire.messages.negotiator import QueryBounds, QueryDemand
 from condorpool.wire.messages.queue import BusyWorkers, CountJobs
 from condorpool.wire.settings import Settings
@@ -39,6 +40,7 @@ NOT_DYNAMIC = "DynamicSlot =!= true"
 CONSUMER_ATTRIBUTES = ("Owner", "AccountingGroup", "ConcurrencyLimits")
 
 PERIOD = 1.0
+METRICS_PERIOD = 5.0
 TIMEOUT = 2.0
 QUERY_TIMEOUT = 15.0
 HEARTBEAT = 5.0
@@ -66,6 +68,7 @@ class Link:
         """The latest state of the collector and of the negotiator."""
         self.stored: dict[str, str] = {}
         """The versions of those that are safe in Kubernetes."""
+        self._metrics: dict[str, ScheddMetrics] = {}
         self._on_view = on_view
         self._has_hosts = asyncio.Event()
         self._hosts: Mapping[str, str] = {}
@@ -106,6 +109,7 @@ class Link:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._follow_state(COLLECTOR, Role.COLLECTOR))
                 tasks.create_task(self._follow_state(NEGOTIATOR, Role.NEGOTIATOR))
+                tasks.create_task(self._follow_metrics())
                 await self._poll()
         finally:
             self.set_hosts({}, self._credential)
@@ -133,6 +137,20 @@ class Link:
             except WireError as error:
                 log.debug("no state of the %s: %s", daemon, error)
             await asyncio.sleep(PERIOD)
+
+    async def _follow_metrics(self) -> None:
+        while True:
+            await asyncio.gather(*map(self._read_metrics, self.view.queues))
+            await asyncio.sleep(METRICS_PERIOD if self._metrics else PERIOD)
+
+    async def _read_metrics(self, schedd: str) -> None:
+        """A schedd that has yet to be upgraded refuses, and is otherwise in good health."""
+        try:
+            report = await self._connection(schedd).call(QueryMetrics(), QUERY_TIMEOUT)
+            self._metrics[schedd] = report
+        except WireError as error:
+            log.debug("no metrics of %s: %s", schedd, error)
+            self._metrics.pop(schedd, None)
 
     async def _read_collector(self) -> View:
         projection = [*SLOT_ATTRIBUTES, *self.resources]
@@ -163,7 +181,9 @@ class Link:
         queues = {name: each for name, each in said.items() if isinstance(each, Queue)}
         halted = {name: each for name, each in said.items() if isinstance(each, str)}
         complete = view.complete and len(queues) == len(schedds)
-        return view._replace(queues=queues, halted=halted, complete=complete)
+        self._metrics = {name: each for name, each in self._metrics.items() if name in queues}
+        metrics = dict(self._metrics)
+        return view._replace(queues=queues, halted=halted, complete=complete, metrics=metrics)
 
     async def _with_backlogs(self, view: View) -> View:
         wants = [want for queue in view.queues.values() for want in queue.wants]

@@ -1,14 +1,29 @@
-"""Prometheus metrics of the operator, and of every pool as its collector and schedds report it."""
+"""Prometheus metrics of the operator, and of every pool as its collector and schedds report it.
 
+What is not known has no sample.
+"""
+
+import time
 from collections.abc import Iterator
+from datetime import datetime
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
 from prometheus_client.registry import Collector
 
+from condorpool.classad import ClassAd
 from condorpool.job import Status
+from condorpool_operator import schedd_metrics
 from condorpool_operator.decide.report import Facts
+from condorpool_operator.kube.objects import dig
 from condorpool_operator.names import Owner
+from condorpool_operator.schedd_metrics import Sample
+from condorpool_operator.schedule import longest_gap
 from condorpool_operator.status import PoolStatus
 
 REGISTRY = CollectorRegistry()
@@ -53,6 +68,9 @@ _OF_POOLS = {
     "workers": ("Workers.", ["group", "state"]),
     "worker_duty_cycle_max": ("The highest duty cycle among a group's workers.", ["group"]),
     "cpus": ("Workers' CPUs.", ["group", "state"]),
+    "backup_last_success_timestamp_seconds": ("When a backup of all schedds last ended.", []),
+    "backup_due_timestamp_seconds": ("When the schedule should have given the next one.", []),
+    **schedd_metrics.FAMILIES,
 }
 _SHARD_ATTRIBUTES = {
     "shard_connections": "Connections",
@@ -65,18 +83,18 @@ _SHARD_ATTRIBUTES = {
     "shard_reverse_connections_failed_total": "CCBRequestsFailed",
 }
 _DUTY = "RecentDaemonCoreDutyCycle"
+MAX_AGE = 90.0
+"""Seconds after which a pool is not reported, as when its passes fail."""
 
-_Sample = tuple[str, list[str], float]
 
-
-class _Pools(Collector):
+class Pools(Collector):
     """The Prometheus collector for pools. It works from their latest facts, when scraped."""
 
     def __init__(self) -> None:
-        self._latest: dict[Owner, tuple[Facts, PoolStatus]] = {}
+        self._latest: dict[Owner, tuple[Facts, PoolStatus, float]] = {}
 
     def show(self, facts: Facts, status: PoolStatus) -> None:
-        self._latest[facts.owner] = (facts, status)
+        self._latest[facts.owner] = (facts, status, time.monotonic())
 
     def forget(self, owner: Owner) -> None:
         self._latest.pop(owner, None)
@@ -88,14 +106,23 @@ class _Pools(Collector):
             )
             for name, (meaning, labels) in _OF_POOLS.items()
         }
-        for facts, status in list(self._latest.values()):
-            for source in (_pool, _central, _workers):
+        waits = HistogramMetricFamily(
+            "condorpool_job_wait_seconds",
+            "How long a job was idle before each start.",
+            labels=["namespace", "pool", "schedd"],
+        )
+        for facts, status, shown in list(self._latest.values()):
+            if time.monotonic() - shown > MAX_AGE:
+                continue
+            for source in (_pool, _central, _schedds, _workers, _backups):
                 for name, labels, value in source(facts, status):
                     families[name].add_metric([*facts.owner[:2], *labels], value)
-        return list(families.values())
+            for name, report in facts.view.metrics.items():
+                waits.add_metric([*facts.owner[:2], name], *schedd_metrics.wait_histogram(report))
+        return [*families.values(), waits]
 
 
-POOLS = _Pools()
+POOLS = Pools()
 REGISTRY.register(POOLS)
 
 
@@ -106,11 +133,12 @@ def names() -> set[str]:
     return {each.name + ending for each in families for ending in endings.get(each.type, [""])}
 
 
-def _pool(facts: Facts, status: PoolStatus) -> Iterator[_Sample]:
+def _pool(facts: Facts, status: PoolStatus) -> Iterator[Sample]:
     yield "ready", [], any((c.type, c.status) == ("Ready", "True") for c in status.conditions)
     yield "valid", [], not facts.refusal
     yield "shards", [], facts.shards
-    yield "shards_missing", [], len(set(range(facts.shards)) - facts.view.shards.keys())
+    if facts.view.collector is not None:
+        yield "shards_missing", [], len(facts.silent_shards)
     if facts.ring and facts.ring.credentials:
         yield "certificate_expiry_timestamp_seconds", [], facts.ring.next_expiry.timestamp()
     current: dict[str, list[bool]] = {}
@@ -123,18 +151,18 @@ def _pool(facts: Facts, status: PoolStatus) -> Iterator[_Sample]:
         yield "daemon_config_current", [role], sum(each) / len(each)
 
 
-def _central(facts: Facts, _: PoolStatus) -> Iterator[_Sample]:
+def _central(facts: Facts, _: PoolStatus) -> Iterator[Sample]:
     view = facts.view
     if view.collector:
-        yield "daemon_duty_cycle", ["collector", "collector"], view.collector.number(_DUTY)
+        yield from _read(view.collector, _DUTY, "daemon_duty_cycle", "collector", "collector")
     for index, ad in view.shards.items():
-        yield "daemon_duty_cycle", ["shard", f"shard-{index}"], ad.number(_DUTY)
+        yield from _read(ad, _DUTY, "daemon_duty_cycle", "shard", f"shard-{index}")
         for name, attribute in _SHARD_ATTRIBUTES.items():
-            yield name, [str(index)], ad.number(attribute)
+            yield from _read(ad, attribute, name, str(index))
     for name, ad in view.daemons.items():
-        yield "daemon_duty_cycle", [name.partition("-")[0], name], ad.number(_DUTY)
+        yield from _read(ad, _DUTY, "daemon_duty_cycle", name.partition("-")[0], name)
         if name == "negotiator":
-            yield "negotiator_cycle_seconds", [], ad.number("LastNegotiationCycleDuration0")
+            yield from _read(ad, "LastNegotiationCycleDuration0", "negotiator_cycle_seconds")
     for name in (name for name in facts.central if name.startswith("schedd")):
         yield "schedd_up", [name], name in view.queues
     for name, queue in view.queues.items():
@@ -142,7 +170,33 @@ def _central(facts: Facts, _: PoolStatus) -> Iterator[_Sample]:
             yield "jobs", [name, state.name.lower()], queue.jobs.get(state, 0)
 
 
-def _workers(facts: Facts, status: PoolStatus) -> Iterator[_Sample]:
+def _read(ad: ClassAd, attribute: str, name: str, *labels: str) -> Iterator[Sample]:
+    if attribute in ad:
+        yield name, list(labels), ad.number(attribute)
+
+
+def _schedds(facts: Facts, _: PoolStatus) -> Iterator[Sample]:
+    for schedd, report in facts.view.metrics.items():
+        for name, labels, value in schedd_metrics.samples(report):
+            yield name, [schedd, *labels], value
+
+
+def _backups(facts: Facts, _: PoolStatus) -> Iterator[Sample]:
+    if not (cron_job := facts.cron_job):
+        return
+    succeeded = dig(cron_job, "status", "lastSuccessfulTime")
+    if not (stamp := succeeded or dig(cron_job, "metadata", "creationTimestamp")):
+        return
+    since = datetime.fromisoformat(stamp).timestamp()
+    if succeeded:
+        yield "backup_last_success_timestamp_seconds", [], since
+    if (gap := longest_gap(cron_job["spec"]["schedule"])) is not None:
+        yield "backup_due_timestamp_seconds", [], since + gap
+
+
+def _workers(facts: Facts, status: PoolStatus) -> Iterator[Sample]:
+    if facts.view.collector is None or facts.silent_shards:
+        return
     for name, group in status.workers.items():
         workers = [each for each in facts.view.workers.values() if each.group == name]
         serving = [each for each in workers if not each.drained_by]
@@ -151,8 +205,8 @@ def _workers(facts: Facts, status: PoolStatus) -> Iterator[_Sample]:
         yield "workers", [name, "busy"], busy
         yield "workers", [name, "draining"], group.draining
         yield "workers", [name, "pending"], max(group.replicas - group.ready, 0)
-        duties = (each.ad.number(_DUTY) for each in workers)
-        yield "worker_duty_cycle_max", [name], max(duties, default=0)
+        if duties := [each.ad.number(_DUTY) for each in workers if _DUTY in each.ad]:
+            yield "worker_duty_cycle_max", [name], max(duties)
         slots = [slot for each in workers for slot in each.slots if slot.text("State") != "Claimed"]
         free = sum(slot.integer("Cpus") for slot in slots)
         yield "cpus", [name, "free"], free

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 from condorpool.classad import ClassAd
 from condorpool.spec import ON_DEMAND
 from condorpool.wire.messages.access import AccessPoint
+from condorpool.wire.messages.metrics import ScheddMetrics
 from condorpool.wire.messages.negotiator import Bound, ResourceRequest
 from condorpool_operator.kube.objects import Pod
 
@@ -89,6 +90,8 @@ class View(NamedTuple):
     halted: Mapping[str, str] = {}
     """What each schedd said that closed our connection at once."""
     access_points: Sequence[AccessPoint] = ()
+    metrics: Mapping[str, ScheddMetrics] = {}
+    """Of the schedds that answer. They are some seconds older than the rest."""
 
     @classmethod
     def of(cls, daemons: Iterable[ClassAd], slots: Iterable[ClassAd]) -> Self:

@@ -10,7 +10,7 @@ import yaml
 
 from condorpool.cli.main import run
 from condorpool_operator.generate.crd import crd_text
-from condorpool_operator.validate import children
+from condorpool_operator.schedule import longest_gap
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 HEAD = "apiVersion: condorpool.dev/v1alpha1\nkind: CondorPool\n"
@@ -147,7 +147,7 @@ def test_the_base_install_reads_standard_input():
     ],
 )
 def test_a_schedule_is_read_as_a_cron_job_does(schedule, is_valid):
-    assert children._is_schedule(schedule) == is_valid
+    assert (longest_gap(schedule) is not None) == is_valid
 
 
 def test_the_limits_on_names_are_the_crds(validate):

@@ -1,4 +1,5 @@
-# A series moves to another pod when the leader changes. `without (pod, instance)` keeps it one alert.
+# A series moves to another pod when the leader changes. `without (pod, instance)` keeps it one alert,
+# and within a subquery keeps a schedd's counter one counter.
 groups:
   - name: condorpool.failures
     rules:
@@ -48,6 +49,70 @@ groups:
         annotations:
           summary: The shards of {{ $labels.namespace }}/{{ $labels.pool }} shed connections, or cannot reach workers
           description: Raise collector.shards or COLLECTOR_MAX_FILE_DESCRIPTORS, or leave both to the tuner.
+  - name: condorpool.jobs
+    rules:
+      - alert: CondorPoolJobsFailing
+        expr: |
+          sum by (namespace, pool) (increase(max without (pod, instance) (condorpool_jobs_finished_total{outcome=~"failed|killed"})[30m:1m])) >= 20
+            and sum by (namespace, pool) (increase(max without (pod, instance) (condorpool_jobs_finished_total{outcome=~"failed|killed"})[30m:1m]))
+              > sum by (namespace, pool) (increase(max without (pod, instance) (condorpool_jobs_finished_total{outcome="succeeded"})[30m:1m]))
+        for: 10m
+        labels: {severity: info}
+        annotations:
+          summary: Most jobs in {{ $labels.namespace }}/{{ $labels.pool }} fail
+          description: condorpool_user_jobs_finished_total shows whose they are, and `condor_why CLUSTER` why.
+      - alert: CondorPoolJobsBeingHeld
+        expr: |
+          sum by (namespace, pool, reason) (increase(max without (pod, instance) (condorpool_jobs_held_total{reason!~"user_request|job_policy"})[30m:1m])) >= 20
+        for: 10m
+        labels: {severity: info}
+        annotations:
+          summary: Many jobs in {{ $labels.namespace }}/{{ $labels.pool }} are held for {{ $labels.reason }}
+          description: Run `condor_q -allusers -hold-codes`.
+      - alert: CondorPoolJobsNotStarting
+        expr: |
+          sum by (namespace, pool) (max without (pod, instance) (condorpool_jobs{status="idle"})) > 0
+            and sum by (namespace, pool) (max without (pod, instance) (condorpool_jobs{status="running"})) == 0
+            and sum by (namespace, pool) (increase(max without (pod, instance) (condorpool_job_wait_seconds_count)[30m:1m])) == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Jobs wait in {{ $labels.namespace }}/{{ $labels.pool }}, and none runs or starts
+          description: Run `condor_why`.
+  - name: condorpool.schedds
+    rules:
+      - alert: CondorPoolSpoolAlmostFull
+        expr: |
+          max without (pod, instance) (condorpool_spool_available_bytes)
+            < 0.05 * max without (pod, instance) (condorpool_schedd_volume_size_bytes)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.schedd }} of {{ $labels.namespace }}/{{ $labels.pool }} has room for only {{ $value | humanize1024 }}B of new jobs"
+          description: Raise spec.schedd.storage. condorpool_user_spool_bytes shows who uses the spool.
+      - alert: CondorPoolScheddCannotWrite
+        expr: max without (pod, instance) (condorpool_schedd_can_write) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.schedd }} of {{ $labels.namespace }}/{{ $labels.pool }} cannot write its queue"
+          description: No job starts or ends. Its log says why.
+      - alert: CondorPoolScheddMemoryHigh
+        expr: |
+          max without (pod, instance) (condorpool_schedd_memory_bytes)
+            / max without (pod, instance) (condorpool_schedd_memory_limit_bytes) > 0.65
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.schedd }} of {{ $labels.namespace }}/{{ $labels.pool }} uses {{ $value | humanizePercentage }} of its memory"
+          description: From 70% it refuses large submissions. Raise spec.schedd.resources.
+      - alert: CondorPoolBackupLate
+        expr: time() - max without (pod, instance) (condorpool_backup_due_timestamp_seconds) > 90 * 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The backup of {{ $labels.namespace }}/{{ $labels.pool }} is {{ $value | humanizeDuration }} late
+          description: See the CronJob {{ $labels.pool }}-backup, and the last line in the log of its Job.
   - name: condorpool.health
     rules:
       - alert: CondorPoolNotReady

@@ -9,6 +9,33 @@
 - title: Workers
   series:
     "{{group}} {{state}}": max without (pod, instance) (condorpool_workers{POOL})
+- title: Jobs that end
+  unit: ops
+  series:
+    "{{outcome}}": sum by (outcome) (rate(max without (pod, instance) (condorpool_jobs_finished_total{POOL})[$__rate_interval:]))
+    "held for {{reason}}": sum by (reason) (rate(max without (pod, instance) (condorpool_jobs_held_total{POOL})[$__rate_interval:])) > 0
+- title: Wait before a start
+  unit: s
+  series:
+    median: histogram_quantile(0.5, sum by (le) (rate(max without (pod, instance) (condorpool_job_wait_seconds_bucket{POOL})[$__rate_interval:])))
+    90th percentile: histogram_quantile(0.9, sum by (le) (rate(max without (pod, instance) (condorpool_job_wait_seconds_bucket{POOL})[$__rate_interval:])))
+- title: CPUs by user and group
+  series:
+    "{{user}}": topk(10, sum by (user) (max without (pod, instance) (condorpool_user_cpus{POOL})) > 0)
+    "group {{accounting_group}}": sum by (accounting_group) (max without (pod, instance) (condorpool_group_cpus{POOL})) > 0
+- title: Spool
+  unit: bytes
+  series:
+    "{{schedd}} {{kind}}": max without (pod, instance) (condorpool_spool_bytes{POOL})
+    "{{schedd}} available": max without (pod, instance) (condorpool_spool_available_bytes{POOL})
+- title: Memory of the schedds
+  unit: percentunit
+  series:
+    "{{schedd}}": max without (pod, instance) (condorpool_schedd_memory_bytes{POOL}) / max without (pod, instance) (condorpool_schedd_memory_limit_bytes{POOL})
+- title: Age of the last backup
+  unit: s
+  series:
+    age: time() - max without (pod, instance) (condorpool_backup_last_success_timestamp_seconds{POOL})
 - title: Duty cycle of the daemons
   unit: percentunit
   series:

@@ -12,7 +12,7 @@ from condorpool.spec import ON_DEMAND
 from condorpool.wire.settings import CLUSTER, OUTSIDE, Settings
 from condorpool_operator.decide.groups import Group
 from condorpool_operator.decide.keyring import Keyring
-from condorpool_operator.kube.objects import OomKill, Pod
+from condorpool_operator.kube.objects import Object, OomKill, Pod
 from condorpool_operator.names import Owner
 from condorpool_operator.status import (
     CertificateStatus,
@@ -60,6 +60,8 @@ class Facts(NamedTuple):
     """The silent schedds whose volume exists only on their node."""
     doomed_claims: Sequence[str] = ()
     stuck_collector: str = ""
+    cron_job: Object | None = None
+    """That for backups, with its status."""
 
     @property
     def shards(self) -> int:

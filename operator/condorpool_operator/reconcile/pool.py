@@ -232,6 +232,7 @@ class Reconciler:
             tied=self._failover.tied,
             doomed_claims=central.doomed_claims(context),
             stuck_collector=self._stuck_collector(),
+            cron_job=context.cache[Kind.CRON_JOB].get(context.owner.child("backup")),
         )
         before = _status_of(resource)
         status = report.status_of(facts, before, time.time())

@@ -6,17 +6,10 @@ from ipaddress import ip_network
 
 from condorpool.spec import PoolSpec, amount
 from condorpool_operator.kube.objects import Object
+from condorpool_operator.schedule import longest_gap
 from condorpool_operator.validate.resource import QUALIFIED_NAME, metadata_errors
 
 _STANDARD = "cpu|memory|ephemeral-storage|hugepages-.+"
-_DESCRIPTOR = "@(yearly|annually|monthly|weekly|daily|midnight|hourly|every ([0-9.]+[a-z]+)+)"
-_CRON_FIELDS = (
-    (0, 59, ""),
-    (0, 23, ""),
-    (1, 31, ""),
-    (1, 12, "jan feb mar apr may jun jul aug sep oct nov dec"),
-    (0, 6, "sun mon tue wed thu fri sat"),
-)
 
 
 def errors(spec: PoolSpec, written: Object) -> Iterator[str]:
@@ -38,7 +31,7 @@ def errors(spec: PoolSpec, written: Object) -> Iterator[str]:
         for index, text in enumerate(expose.source_ranges):
             if expose.type == "LoadBalancer" and not _is_network(text):
                 yield f"spec.expose.sourceRanges[{index}]: must be a network such as 10.0.0.0/8"
-    if spec.backup and not _is_schedule(spec.backup.schedule):
+    if spec.backup and longest_gap(spec.backup.schedule) is None:
         yield "spec.backup.schedule: must be five cron fields, or a word such as @daily"
 
 
@@ -77,21 +70,3 @@ def _is_network(text: str) -> bool:
     except ValueError:
         return False
     return "/" in text
-
-
-def _is_schedule(text: str) -> bool:
-    if len(fields := text.lower().split()) != len(_CRON_FIELDS):
-        return bool(re.fullmatch(_DESCRIPTOR, text))
-    return all(
-        _is_cron_range(part, *bounds)
-        for field, bounds in zip(fields, _CRON_FIELDS, strict=True)
-        for part in field.split(",")
-    )
-
-
-def _is_cron_range(text: str, least: int, most: int, words: str) -> bool:
-    if not (found := re.fullmatch(r"(?:[*?]|(\w+)(?:-(\w+))?)(?:/0*[1-9][0-9]*)?", text)):
-        return False
-    numbers = {word: number for number, word in enumerate(words.split(), least)}
-    ends = [int(e) if e.isdecimal() else numbers.get(e, -1) for e in found.groups() if e]
-    return (order := [least, *ends, most]) == sorted(order)

@@ -34,6 +34,10 @@ class Submitters:
             return f"{group}.{owner}"
         return self._nice_prefix + owner if named.startswith(self._nice_prefix) else owner
 
+    def group_of(self, job: ClassAd) -> str:
+        """The one of `GROUP_NAMES` that the job is counted in, if any."""
+        return self._group_of(self.of(job)) if self._groups else ""
+
     def forbidden_group(self, owner: str, named: str) -> str:
         """The group in this `AccountingGroup`, if the owner may not name it."""
         group = self._group_of(named)

@@ -42,6 +42,7 @@ class Schedd:
         self.state = ScheddState(daemon.name, daemon.config, self.journal, clock)
         self.state.recover(self.store.clusters(), self.store.output_manifests())
         self.queue, self.space = self.state.queue, self.state.space
+        self.queue.counters.recover(self.store.counted_subjects())
         for name in self.store.input_sets():  # one may have been held only for a submission
             self.queue.release_input_set(name)
         self.effects = Effects(self.state, self.journal, self.store, reverse_connect)

@@ -9,6 +9,7 @@ from condorpool.schedd.services.direct import DirectTransfers
 from condorpool.schedd.services.explanations import Explanations
 from condorpool.schedd.services.inputs import Inputs
 from condorpool.schedd.services.local_jobs import LocalReports
+from condorpool.schedd.services.metrics import Metrics
 from condorpool.schedd.services.queries import Queries
 from condorpool.schedd.services.stories import Stories
 from condorpool.schedd.services.submissions import Submissions
@@ -25,6 +26,7 @@ class Services:
         self.commands = Commands(schedd, routes)
         self.dag_graphs = DagGraphs(schedd, routes)
         self.direct = DirectTransfers(schedd, routes)
+        Metrics(schedd, routes)
         Queries(schedd, routes)
         Submissions(schedd, routes, self.transfers)
         Inputs(schedd, routes, self.transfers)

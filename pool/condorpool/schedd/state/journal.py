@@ -4,6 +4,7 @@ Changes are taken in batches. A batch is committed whole, and only then are its 
 peer ever hears of something that a crash could undo. An `Instruction` depends on no commit.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, Protocol
 
@@ -64,6 +65,13 @@ class Decision(NamedTuple):
     is_routine: bool
     template: str
     values: tuple[object, ...]
+
+
+class Subject(NamedTuple):
+    """Whose a counter is: a `user`'s, a `group`'s or, with neither kind nor name, the schedd's."""
+
+    kind: str
+    name: str
 
 
 class DagAction(NamedTuple):
@@ -132,6 +140,10 @@ class Changes:
         """How many of the oldest have reached their nodes."""
         self.stories: list[StoryEntry] = []
         self.decisions: list[Decision] = []
+        self.counted: defaultdict[tuple[Subject, str], float] = defaultdict(float)
+        """What is added to each counter."""
+        self.counted_at = 0
+        self.uncounted: list[Subject] = []
         self.messages: list[tuple[Link, Message | PendingStart]] = []
         self.followers: list[Callable[[], object]] = []
         """To be called after the commit."""

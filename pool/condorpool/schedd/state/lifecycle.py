@@ -178,6 +178,7 @@ class Lifecycle:
         wall = float(max(0, ended - ad.integer("JobCurrentStartDate")))
         self.statistics["JobsExited"] += 1
         self.statistics["JobsAccumRunningTime"] += int(wall)
+        self._queue.counters.ran(job, wall, self._queue.now)
         job.set(
             _added(
                 ad,

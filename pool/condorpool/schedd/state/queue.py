@@ -26,6 +26,7 @@ from condorpool.job.results import LOG_ATTRIBUTES
 from condorpool.schedd.state.autoclusters import Autoclusters
 from condorpool.schedd.state.changed_jobs import ChangeLog
 from condorpool.schedd.state.clock import Clock
+from condorpool.schedd.state.counters import Counters
 from condorpool.schedd.state.jobs import (
     DEFERRED,
     INPUT_SET,
@@ -62,6 +63,7 @@ class Queue:
         self.nodes: dict[tuple[str, int], set[int]] = {}
         """By owner and id of a DAG, the clusters of its nodes."""
         self.change_log = ChangeLog()
+        self.counters = Counters(journal)
         self._set_holders: dict[str, set[object]] = {}
         self._outputs: dict[JobId, set[str]] = {}
         """The manifests of each job's outputs and streamed pieces. They may outlast the job."""
@@ -116,9 +118,10 @@ class Queue:
         self._materialize(cluster)
 
     def update(self, job: Job, attrs: Attrs, status: Status | None = None) -> None:
-        was_open, old = job.is_open, job.status
+        was_open, old, since = job.is_open, job.status, 0
         if status is not None and status != old:
             assert status in TRANSITIONS[old], f"job {job} cannot go from {old} to {status}"
+            since = job.unpacked().integer("EnteredCurrentStatus") if old == Status.IDLE else 0
             job.status = status
             attrs = attrs | {
                 "JobStatus": int(status),
@@ -129,6 +132,8 @@ class Queue:
             self._count(job, status, 1)
         job.set(attrs)
         self._changed(job, was_open)
+        if old != job.status:
+            self.counters.entered(job, old, since, self.now)
         if old == DEFERRED:
             job.cluster.trim_deferred()
         elif old != job.status:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from condorpool.classad import Attrs
 from condorpool.config import Config
 from condorpool.job import Status
+from condorpool.job.submitters import Submitters
 from condorpool.schedd.state import actions
 from condorpool.schedd.state.claims import StopReason
 from condorpool.schedd.state.clock import Clock
@@ -41,6 +42,7 @@ class ScheddState:
 
     def __init__(self, name: str, config: Config, journal: Journal, clock: Clock) -> None:
         self.queue = Queue(journal, clock)
+        self.queue.counters.submitters = Submitters(config)
         self.policy = Policy(config)
         self.space = SpoolAccount(config)
         self._name, self._journal = name, journal
@@ -73,6 +75,7 @@ class ScheddState:
         self.policy.configure(config)
         self.space.configure(config)
         self.local.configure(config)
+        self.queue.counters.submitters = Submitters(config)
 
     # The negotiator.
 

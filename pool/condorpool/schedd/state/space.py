@@ -110,6 +110,11 @@ class SpoolAccount:
             self._all_stored.update(usage)
 
     @property
+    def stored(self) -> dict[str, Usage]:
+        """By owner, as of the last commit."""
+        return self._stored
+
+    @property
     def volume_size(self) -> int:
         return self._disk.size
 

@@ -79,6 +79,10 @@ def _to_format_3(db: sqlite3.Connection) -> None:
         ALTER TABLE clusters ADD COLUMN size INTEGER NOT NULL DEFAULT 0;
         UPDATE clusters SET size = length(ad) + (
             SELECT coalesce(sum(length(ad)), 0) FROM jobs WHERE cluster = id) WHERE open;
+        -- For Prometheus. The time is that of the last change.
+        CREATE TABLE counters (
+            kind TEXT, name TEXT, figure TEXT, value REAL NOT NULL, time INTEGER NOT NULL,
+            PRIMARY KEY (kind, name, figure)) WITHOUT ROWID;
         -- What each owner has in the spool. The triggers keep it, so it cannot drift.
         CREATE TABLE usage (
             owner TEXT, kind TEXT, bytes INTEGER NOT NULL, PRIMARY KEY (owner, kind)) WITHOUT ROWID;

@@ -167,6 +167,8 @@ def forget_later_work(db: sqlite3.Connection, taken: float, noted: Position | No
     db.execute("BEGIN")
     db.execute("INSERT INTO forgotten_clusters VALUES (?, ?)", (first, following - 1))
     db.execute("UPDATE meta SET value = ? WHERE key = 'next_cluster'", (following,))
+    # Prometheus takes a counter that falls to have begun again at zero.
+    db.execute("DELETE FROM counters")
     # Couriers' cursors count the events of the queue that this one replaces.
     db.execute("UPDATE meta SET value = ? WHERE key = 'uuid'", (str(uuid.uuid4()),))
     # Later attempts may have delivered their outputs since.

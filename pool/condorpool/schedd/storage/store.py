@@ -12,7 +12,7 @@ from typing import NamedTuple
 from condorpool.classad import ClassAd
 from condorpool.job.defaults import DEFAULTS
 from condorpool.schedd.state.jobs import INPUT_SET, Cluster, ClusterState, Job, JobState, Mailbox
-from condorpool.schedd.state.journal import DagAction
+from condorpool.schedd.state.journal import DagAction, Subject
 from condorpool.schedd.storage.dag_graphs import DagGraphs
 from condorpool.schedd.storage.stories import StoryStore
 from condorpool.wire.codec import unpack
@@ -90,6 +90,15 @@ class Store:
     def dag_actions(self) -> list[DagAction]:
         query = "SELECT body FROM orders ORDER BY serial"
         return [unpack(body, DagAction) for (body,) in self._db.execute(query)]
+
+    def counters(self) -> list[tuple[Subject, str, float]]:
+        rows = self._db.execute("SELECT kind, name, figure, value FROM counters")
+        return [(Subject(kind, name), figure, value) for kind, name, figure, value in rows]
+
+    def counted_subjects(self) -> list[tuple[Subject, int]]:
+        """Each with the time at which it was last counted, the longest ago first."""
+        query = "SELECT kind, name, max(time) FROM counters GROUP BY kind, name ORDER BY 3"
+        return [(Subject(kind, name), time) for kind, name, time in self._db.execute(query)]
 
     def owner_of(self, cluster: int) -> str | None:
         row = self._db.execute("SELECT owner FROM clusters WHERE id = ?", (cluster,)).fetchone()

@@ -61,6 +61,12 @@ def change_writes(changes: Changes) -> list[Write]:
         ),
         Write(_ADD_EVENT, list(_event_rows(changes.standing_events()))),
         Write(_ADD_STORY_ENTRY, list(map(_story_row, changes.stories))),
+        Write("DELETE FROM counters WHERE kind = ? AND name = ?", changes.uncounted),
+        Write(
+            "INSERT INTO counters VALUES (?, ?, ?, ?4, ?5) "
+            "ON CONFLICT (kind, name, figure) DO UPDATE SET value = value + ?4, time = ?5",
+            [(*whose, name, n, changes.counted_at) for (whose, name), n in changes.counted.items()],
+        ),
         Write("DELETE FROM manifests WHERE name = ?", [(name,) for name in changes.manifests]),
         Write("DELETE FROM blob_refs WHERE manifest = ?", [(name,) for name in changes.manifests]),
         *_manifest_writes(changes.manifests.items()),
