@@ -78,5 +78,5 @@ def test_a_secret_serves_its_owner_in_an_image_that_has_nothing(pool, endpoint):
     assert bucket(endpoint).get("copy").bytes() == b"hers\n"
     his = f"{job}\nexecutable = /bin/cat"
     assert "HTTP 403" in pool.hold_reason(pool.submit(f"{his}\nqueue", user="bob"))
-    key = f"{his}\ninput = file:///proc/1/root/etc/passwd\nqueue"
-    assert "Transfer input files failure" in pool.hold_reason(pool.submit(key, user="bob"))
+    of_worker = f"{his}\ninput = file:///proc/1/root/etc/passwd\nqueue"
+    assert "Transfer input files failure" in pool.hold_reason(pool.submit(of_worker, user="bob"))
