@@ -50,6 +50,7 @@ HUGE = {"RequestMemory": 8192}
         ([{"RequestCpus": 8, "CpusUsage": 5.5}], []),
         ([{"CpusUsage": 3.7}], ["too small request_cpus = 4"]),
         ([{"CpusUsage": 3.7, "ActivationExecutionDuration": 1}], []),
+        ([{"RequestMemory": float("inf"), "DiskUsage": float("nan"), "CpusUsage": "x"}], []),
         ([{"NumJobStarts": 0, "DiskUsage": 8 * GIB}], []),
     ],
 )

@@ -11,6 +11,7 @@ from os.path import basename
 from typing import Literal, NamedTuple
 
 from condorpool.classad import ClassAd
+from condorpool.classad.values import MAX_INT
 from condorpool.job import HoldCode, Status
 from condorpool.views.failures import has_succeeded
 
@@ -108,9 +109,9 @@ class Adviser:
         is_measured = is_long and has_succeeded(job)
         for resource, measure in _MEASURES.items():
             requested = job.number(f"Request{measure.name}")
-            if requested <= 0 or f"{measure.name}Usage" not in job:
+            used = job.number(f"{measure.name}Usage", -1)
+            if not (0 < requested <= MAX_INT and 0 <= used <= MAX_INT):
                 continue
-            used = job.number(f"{measure.name}Usage")
             use = self._uses.setdefault((resource, source, ceil(requested * measure.unit)), _Use())
             use.peak = max(use.peak, used * measure.unit)
             use.measured += is_measured
