@@ -12,7 +12,7 @@ from tests.prerequisites import require
 def workflow_packages():
     cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     tools = os.environ.get("CONDORPOOL_TOOLS") or f"{cache}/condorpool-tools"
-    packages = Path(tools, f"workflows-{sys.implementation.cache_tag}")
+    packages = Path(tools, f"clients-{sys.implementation.cache_tag}")
     require((packages / "complete").exists(), "the programs that `e2e/prepare workflows` installs")
     return packages
 
