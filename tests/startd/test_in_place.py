@@ -82,9 +82,9 @@ def test_queued_jobs_run_after_the_host_is_renamed(tmp_path, monkeypatch):
         pool.close()
 
 
-@pytest.mark.parametrize("transfer", ["YES", "NO"])
+@pytest.mark.parametrize("transfer", ["YES", "NO", "NO\nuniverse = local"])
 def test_remote_initialdir_moves_only_the_working_directory(pool, transfer):
-    """As on HTCondor 25.14."""
+    """As for vanilla jobs on HTCondor 25.14."""
     pool.write("in", "of the job\n")
     there = pool.write("there/in", "of that directory\n").parent
     commands = f"remote_initialdir = {there}\ninput = in\nshould_transfer_files = {transfer}"

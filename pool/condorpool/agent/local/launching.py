@@ -7,6 +7,7 @@ from condorpool.classad import ClassAd
 from condorpool.classad.quoting import argv_of, environment_of
 from condorpool.client.agent_state.submitted import Submitted
 from condorpool.client.profile import KUBE_VARIABLE, VARIABLE
+from condorpool.job.in_place import REMOTE_IWD
 from condorpool.job.universe import SCHEDULER_UNIVERSE
 from condorpool.wire.messages.local import LocalStart
 
@@ -15,7 +16,9 @@ def plan_launch(submitted: Submitted, start: LocalStart, pool: str, tools: str) 
     """`pool` selects the job's own pool, and `tools` is the directory that has `condor_submit`."""
     cluster, proc, number = start.attempt
     job = ClassAd(submitted.procs[proc] | {"ProcId": proc}, ClassAd(submitted.ad))
-    directory = job.text("Iwd")
+    directory = files = job.text("Iwd")
+    if remote := job.text(REMOTE_IWD):
+        directory = os.path.join(files, remote)
     environment = {
         **{name: value.decode(errors="replace") for name, value in submitted.environment.items()},
         **environment_of(job),
@@ -28,7 +31,7 @@ def plan_launch(submitted: Submitted, start: LocalStart, pool: str, tools: str) 
     environment.pop(KUBE_VARIABLE, None)
     environment["PATH"] = os.pathsep.join((tools, environment.get("PATH") or os.defpath))
     stdin, stdout, stderr = (
-        os.path.join(directory, job.text(name) or os.devnull) for name in ("In", "Out", "Err")
+        os.path.join(files, job.text(name) or os.devnull) for name in ("In", "Out", "Err")
     )
     return Launch(
         argv=[os.path.join(directory, job.text("Cmd")), *argv_of(job)],
