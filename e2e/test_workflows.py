@@ -1,12 +1,10 @@
 """The examples and the tools for watching, through `kubectl condor`."""
 
-import json
 import re
 import shlex
 import shutil
 import subprocess
 from contextlib import contextmanager
-from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
@@ -103,26 +101,6 @@ def test_an_interactive_job(pool):
 def test_why_names_the_clause_that_no_worker_meets(pool):
     cluster = pool.submit("shell = true\nrequest_memory = 64GB\nqueue")
     assert re.search(r"Memory.*1024", pool.condor("why", cluster).stdout, re.DOTALL | re.IGNORECASE)
-    pool.condor("rm", cluster)
-
-
-def test_the_dashboard_lists_jobs_and_says_why(pool):
-    cluster = pool.submit("shell = true\nbatch_name = needle\nhold = true\nqueue")
-    with started(pool, "dashboard") as dashboard:
-        url = dashboard.stdout.readline().strip()
-
-        def fetch(path):
-            with build_opener(ProxyHandler({})).open(url + path, timeout=DEADLINE) as answer:
-                return answer.read().decode()
-
-        assert "<title>" in fetch("")
-        wait_for(lambda: "needle" in fetch("overview"))
-        wait_for(lambda: json.loads(fetch("overview"))["now"]["tuning"])
-        now = json.loads(fetch("overview"))["now"]
-        assert now["groups"]["default"]["workers"] == 1 and "shard-0" in now["duty"]
-        wait_for(lambda: json.loads(fetch("overview"))["now"]["problems"] == [])
-        assert "needle" in fetch("jobs?query=needle")
-        assert f"condor_release {cluster}.0" in fetch(f"why?job={cluster}.0")
     pool.condor("rm", cluster)
 
 

@@ -13,6 +13,7 @@ from benchmarks import (
     broker,
     careless,
     dag,
+    dashboard,
     growth,
     invalidation,
     matching,
@@ -122,6 +123,12 @@ def test_careless():
 def test_dag(pool):
     printed = pool.run(sys.executable, dag.__file__, "--nodes=2", "--chain=2").stdout
     assert len(re.findall(r": \d+\.\d s", printed)) == 3
+
+
+@live
+def test_dashboard():
+    figures = dashboard.measure(jobs=100, nodes=100, runs=1)
+    assert_figures([max(seconds) for seconds in figures.values()], len(dashboard.PAGES) + 4)
 
 
 @live

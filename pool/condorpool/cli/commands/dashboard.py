@@ -25,7 +25,7 @@ def main(argv: list[str]) -> int:
         raise UsageError("dashboard takes only -port, with a number up to 65535")
     with connect() as pool:
         recorder = Recorder(pool)
-        with Server(port, routes(pool, recorder)) as server:
+        with Server(port, routes(recorder)) as server:
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda *_: sys.exit(0))
             threading.Thread(target=server.serve_forever, daemon=True).start()

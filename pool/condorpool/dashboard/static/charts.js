@@ -1,6 +1,6 @@
 // The three charts over time, drawn as SVG. Each has a legend, and shows its values under the pointer.
 
-import { byId, element, figure, percent } from "./parts.js";
+import { card, clock, element, figure, percent, svg } from "./parts.js";
 
 const MARGIN = { left: 40, right: 4, top: 8, bottom: 22 };
 const MAX_LEGEND = 6;
@@ -11,35 +11,41 @@ const PALETTE = [
 const TIME_STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200];
 const DAY = 86400;
 
-const clock = (time) => new Date(1000 * time).toLocaleTimeString("en-GB");
 const short = (number) => number.toLocaleString("en", { notation: "compact", maximumFractionDigits: 2 });
-const charts = {};
 
-export function drawCharts(timeline) {
-  const times = timeline.map((sample) => sample.time);
+// The charts' cards, and a function that draws a timeline in them.
+export function chartCards() {
+  const counts = { least: 1, label: short, exact: figure };
+  const charts = [
+    new Chart("jobs-chart", "Jobs", counts),
+    new Chart("slots-chart", "Slots, in CPUs", counts),
+    new Chart("duty-chart", "Duty cycle", { least: 0.01, label: percent, exact: percent }),
+  ];
+  const draw = (timeline) => {
+    const times = timeline.map((sample) => sample.time);
+    seriesOf(timeline).forEach((series, index) => charts[index].show(times, series));
+  };
+  return { cards: charts.map((chart) => chart.card), draw };
+}
+
+function seriesOf(timeline) {
   const line = (name, color, value) => ({ name, color, values: timeline.map((at) => value(at) ?? null) });
   const area = (name, tone, value) => ({ ...line(name, `var(--${tone})`, value), filled: true });
-  const show = (id, series, options) => (charts[id] ??= new Chart(byId(id), options)).show(times, series);
-  const counts = { least: 1, label: short, exact: figure };
-  const states = ["idle", "running", "held"];
-  const daemons = Object.keys(timeline.at(-1).duty).sort();
-  const duty = (name, index) => line(name, PALETTE[index % PALETTE.length], (at) => at.duty[name]);
-
-  show("jobs-chart", states.map((state) => area(state, state, (at) => at.jobs?.[state])), counts);
-  show("slots-chart", [
-    area("in the pool", "free", (at) => at.cpus),
-    area("claimed", "running", (at) => at.busy_cpus),
-  ], counts);
-  show("duty-chart", daemons.map(duty), { least: 0.01, label: percent, exact: percent });
+  const daemons = [...new Set(timeline.flatMap((at) => Object.keys(at.duty)))].sort();
+  return [
+    ["idle", "running", "held"].map((state) => area(state, state, (at) => at.jobs?.[state])),
+    [area("in the pool", "removed", (at) => at.cpus), area("claimed", "running", (at) => at.busy_cpus)],
+    daemons.map((name, index) => line(name, PALETTE[index % PALETTE.length], (at) => at.duty[name])),
+  ];
 }
 
 // `least` is the smallest step of the vertical axis. `label` and `exact` give a value as text.
 class Chart {
-  constructor(parent, options) {
+  constructor(id, title, options) {
     Object.assign(this, options, { hidden: new Set(), pointer: null, times: [], series: [] });
     this.legend = element("div", "legend");
-    this.plot = element("div", "plot");
-    parent.append(this.legend, this.plot);
+    this.plot = Object.assign(element("div", "plot"), { role: "img", ariaLabel: `${title}, over time` });
+    this.card = card(id, title, "third", element("div", "chart", this.legend, this.plot));
     const point = (pointer) => Object.assign(this, { pointer }).draw();
     this.plot.onpointermove = (event) => point(event.clientX - this.plot.getBoundingClientRect().left);
     this.plot.onpointerleave = () => point(null);
@@ -69,6 +75,7 @@ class Chart {
   }
 
   draw() {
+    if (!this.times.length || !this.plot.isConnected) return;
     const shown = this.series.filter((each) => !this.hidden.has(each.name));
     const [left, right] = [MARGIN.left, this.plot.clientWidth - MARGIN.right];
     const [top, bottom] = [MARGIN.top, this.plot.clientHeight - MARGIN.bottom];
@@ -81,7 +88,7 @@ class Chart {
       svg("line", { class: "grid", x1: left, x2: right, y1: y(value), y2: y(value) }),
       svg("text", { x: left - 4, y: y(value) + 4, "text-anchor": "end" }, this.label(value)),
     ]);
-    const moments = multiples(timeStep(end - start), start, end)
+    const moments = multiples(timeStep(end - start, (right - left) / 80), start, end)
       .filter((time) => x(time) < right - 22)
       .map((time) => svg("text", { x: x(time), y: bottom + 15, "text-anchor": "middle" }, clock(time)));
     const picture = svg("svg", {}, ...levels, ...moments, ...shown.map((each) => trace(each, this.times, x, y)));
@@ -121,7 +128,8 @@ function valueStep(most, least) {
   return Math.max(least, [1, 2, 5, 10].map((factor) => factor * power).find((step) => 4 * step >= most));
 }
 
-const timeStep = (span) => TIME_STEPS.find((step) => 4 * step >= span) ?? DAY * Math.ceil(span / 4 / DAY);
+// The shortest of which at most `room` fit in `span`.
+const timeStep = (span, room) => TIME_STEPS.find((step) => room * step >= span) ?? DAY * Math.ceil(span / room / DAY);
 
 function multiples(step, from, to) {
   const first = Math.ceil(from / step);
@@ -131,12 +139,5 @@ function multiples(step, from, to) {
 function swatch({ color }) {
   const made = element("span", "swatch");
   made.style.color = color;
-  return made;
-}
-
-function svg(tag, attributes, ...children) {
-  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-  made.append(...children);
   return made;
 }
