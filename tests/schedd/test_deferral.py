@@ -68,6 +68,16 @@ def test_a_daily_job_runs_once_on_the_days_that_the_clocks_change(zone):
         assert next_time(nightly, first) == at(morrow)
 
 
+def test_a_skipped_time_is_kept_and_a_repeated_one_is_not_run_again(zone):
+    zone("CET-1CEST,M3.5.0,M10.5.0/3")
+    nightly = read_crontab("30", "2", "*", "*", "*")
+    for asked in ("00:00", "00:59", "01:00", "01:25"):
+        assert next_time(nightly, at(f"2027-03-28 {asked}")) == at("2027-03-28 01:30")
+    # It began at 02:30 in summer time, and has ended at 02:10 in winter time.
+    time.mktime((2027, 12, 1, 0, 0, 0, 0, 0, -1))
+    assert next_time(nightly, at("2027-10-31 01:10")) == at("2027-11-01 01:30")
+
+
 class Schedd:
     def __init__(self, **ad):
         self.now = NOW

@@ -2,7 +2,7 @@
 
 import re
 import time
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -21,6 +21,8 @@ MAX_LENGTH = 1000
 _ITEM = r"(?a)(\d{1,2})|(?:\*|(\d{1,2})-(\d{1,2}))(?:/([1-9]\d?))?"
 _LONGEST_GAP = 8 * 366
 """Days from one 29th of February to the next."""
+_LONGEST_SHIFT = 2 * 3600
+"""Seconds by which a time zone puts its clocks forward."""
 
 
 class Crontab(NamedTuple):
@@ -81,14 +83,18 @@ def next_time(crontab: Crontab, after: int) -> int:
 
 @lru_cache(1024)
 def _next_time(crontab: Crontab, after: int, _zone: tuple[str, str]) -> int:
-    """It goes by the clock's face, so a time comes only once on the day that summer time ends."""
-    face = time.localtime(after)[:5]
-    days = (date(*face[:3]) + timedelta(days) for days in range(_LONGEST_GAP))
-    faces = (
+    """`_zone` is for the cache. A local time that summer time repeats or skips comes once.
+
+    `datetime` takes the first of a repeated time, and puts a skipped one after the gap. `mktime`'s
+    choice depends on its earlier calls.
+    """
+    start = time.localtime(after - _LONGEST_SHIFT)[:5]
+    days = (date(*start[:3]) + timedelta(days) for days in range(_LONGEST_GAP))
+    local_times = (
         (day.year, day.month, day.day, hour, minute)
         for day in filter(crontab.includes, days)
         for hour in crontab.hours
         for minute in crontab.minutes
     )
-    times = (int(time.mktime((*each, 0, 0, 0, -1))) for each in faces if each > face)
+    times = (int(datetime(*each).timestamp()) for each in local_times if each > start)
     return next(each for each in times if each > after)
