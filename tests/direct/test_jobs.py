@@ -33,13 +33,19 @@ with open(sys.argv[4], "w") as results:
             said = f'TransferUrl = "{{url}}"; TransferError = "{{error.strerror}}"'
             results.write(f"[ TransferSuccess = false; {{said}} ]")
 """
+SINGLE_FILE_PLUGIN = """#!/bin/sh
+[ "$1" = -classad ] && exec echo 'SupportedMethods = "single"'
+exec cp "${1#single://}" "${2#single://}"
+"""
 
 
 @pytest.fixture(scope="module")
 def _default_pool(make_shared_pool, tmp_path_factory):
     (plugin := tmp_path_factory.mktemp("plugins") / "copy_plugin").write_text(PLUGIN)
-    plugin.chmod(0o755)
-    knobs = {"FILETRANSFER_PLUGINS": f"{plugin}, /no/plugin", "SHADOW_CHECKPROXY_INTERVAL": 1}
+    (single := plugin.with_name("single_plugin")).write_text(SINGLE_FILE_PLUGIN)
+    plugin.chmod(0o755), single.chmod(0o755)
+    plugins = f"{plugin}, /no/plugin, {single}"
+    knobs = {"FILETRANSFER_PLUGINS": plugins, "SHADOW_CHECKPROXY_INTERVAL": 1}
     return make_shared_pool(config=knobs).start()
 
 
@@ -163,6 +169,24 @@ def test_file_urls_are_copied_on_the_worker(pool):
     assert (top / "d/100%").read_text() == (top / "job.out").read_text() == "hello\n"
 
 
+def test_an_output_whose_name_is_not_utf8_holds_only_its_job(pool, web):
+    code, reason = held(
+        pool, f"output_destination = {web.url}/d", script="touch $(printf 'a\\377')"
+    )
+    assert code == HoldCode.TRANSFER_OUTPUT_ERROR and "A name is not UTF-8" in reason
+
+
+def test_a_plugin_that_takes_one_file_at_a_time(pool):
+    pool.write("far/a", "a\n"), pool.write("far/b", "b\n")
+    far = f"single://{pool.work}/far"
+    commands = f"transfer_input_files = {far}/a, {far}/b", f"output_destination = {far}"
+    assert outcome(pool, start(pool, "cat a b | tee c", *commands))["ExitCode"] == 0
+    assert read(pool, "far/c") == read(pool, "far/job.out") == "a\nb\n"
+    code, reason = held(pool, f"transfer_input_files = {far}/a, {far}/gone")
+    assert code == 13 and f"{far}/gone: The plugin" in reason and "No such file" in reason
+    assert "would show" in held(pool, f"transfer_input_files = {far}/a?token=hush")[1]
+
+
 def test_file_urls_and_plugins_reach_nothing_that_the_job_could_not(pool):
     require(parent_slot(pool)["JobIsolation"] != "none", "Landlock")
     worker = next(name for name in pool.commands if name.startswith("worker-"))
@@ -183,7 +207,7 @@ def test_file_urls_and_plugins_reach_nothing_that_the_job_could_not(pool):
 @pytest.mark.parametrize("scheme", ["copy", "mine"])
 def test_plugins_of_the_worker_and_of_the_job(pool, scheme):
     methods = "HasFileTransferPluginMethods"
-    wait_for(lambda: parent_slot(pool)[methods] == "file,http,https,s3,copy")
+    wait_for(lambda: parent_slot(pool)[methods] == "file,http,https,s3,copy,single")
     pool.write("far/a", "hello\n"), pool.write("my_plugin", PLUGIN)
     own = "transfer_plugins = mine = my_plugin" * (scheme == "mine")
     far = f"{scheme}://{pool.work}/far"

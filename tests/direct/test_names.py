@@ -11,6 +11,7 @@ from condorpool.config import Config, Layer
 from condorpool.errors import Error
 from condorpool.job import STDOUT
 from condorpool.job.credentials import revealed
+from condorpool.job.inputs import sources_of
 from condorpool.job.outputs import place_of
 from condorpool.job.slots import Host, policy_ad
 from condorpool.job.urls import redacted
@@ -125,6 +126,40 @@ def test_so_does_one_that_only_a_later_job_has(tmp_path):
     assert "hush" not in repr(Credentials(expand(tmp_path, text)).clusters)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "output = https://me:hush@h/$$(Name).out",
+        'universe = local\nshould_transfer_files = YES\n+TransferInput = "https://h/a?sig=hush"',
+    ],
+)
+def test_and_one_that_is_expanded_at_the_match_or_never_fetched(tmp_path, text):
+    assert "hush" not in repr(Credentials(expand(tmp_path, text)).clusters)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("output_destination = https://h/run#1", "Write it as %23"),
+        ('transfer_output_remaps = "a = http://h/a#1"', "Write it as %23"),
+        ("transfer_input_files = https://h/$$(OpSys).tar", "settled before it is matched"),
+        ("output = https://h/a?sig=hush&on=$$(Name)", "only in its path"),
+        ("input = https://me:hu/hush@h/a", "write / as %2F"),
+        ("output = s3://key:hush/hush@bucket/a", "write / as %2F"),
+    ],
+)
+def test_a_url_that_would_lead_elsewhere_or_show_its_secret_is_refused(tmp_path, text, cause):
+    with pytest.raises(Error, match=cause) as raised:
+        Credentials(expand(tmp_path, text))
+    assert "hush" not in str(raised.value)
+
+
+def test_an_inputs_name(tmp_path):
+    urls = "s3://b/a#1, file:///d/a?2, https://h:8/@x/b?c=d/e#f, https://me:pw@[::1]:8/c@d"
+    job = ClassAd(expand(tmp_path, f"transfer_input_files = {urls}")[0].ad)
+    assert [source.name for source in sources_of(job)] == ["a#1", "a?2", "b", "c@d"]
+
+
 def test_others_see_no_query_or_login():
     ad = without_secrets(ClassAd({"Args": "get https://me:pw@h/a?s=1 now", "N": 1}))
     assert ad.own() == {"Args": "get https://h/a?... now", "N": 1}
@@ -178,6 +213,9 @@ def test_a_secrets_keys_go_only_to_its_endpoint(tmp_path, monkeypatch, url, plac
         ("lab+s3://other.example/b/k", "no Secret lab with S3 keys for other.example"),
         ("..+https://h/a", "no scitokens_file or Secret"),
         ("https://h/a?secret-1", "schedd lacks"),
+        ("lab+s3://b", "no object"),
+        ("s3://lab:9000/b", "no object"),
+        ("s3://s3.eu-west-1.amazonaws.com/b", "no object"),
     ],
 )
 def test_a_credential_is_never_guessed(tmp_path, url, cause):

@@ -117,6 +117,12 @@ def test_an_upload_that_is_sent_to_a_login_page_has_failed(web):
     assert not web.files
 
 
+def test_an_upload_does_not_go_to_the_part_before_a_fragment(web):
+    with pytest.raises(Failure, match="%23"):
+        put(Remote(f"{web.url}/run#1/a"), b"output")
+    assert not web.requests
+
+
 def test_https_needs_a_certificate_that_is_trusted(make_web, tmp_path):
     command = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -keyout key -out crt"
     names = ["-addext", "subjectAltName=IP:127.0.0.1"]

@@ -20,7 +20,7 @@ from condorpool.errors import Error
 from condorpool.job import credentials
 from condorpool.job.credentials import CREDENTIAL_FILES, MAX_CREDENTIAL, REFERENCE
 from condorpool.job.universe import runs_on_submitter
-from condorpool.job.urls import URL_ATTRIBUTES, find_urls
+from condorpool.job.urls import URL_ATTRIBUTES, find_urls, split_query, split_scheme
 from condorpool.util.durable import replace_file
 from condorpool.wire.messages.direct import StoreCredentials
 
@@ -66,23 +66,27 @@ class Credentials:
         common = ClassAd(cluster.ad)
         varying = set[str]().union(*cluster.procs)
         lowered = set(map(str.lower, varying))
-        if runs_on_submitter(common) or not (
+        if not (
             "requirements" in lowered
             or not _WITH_PATHS.isdisjoint(lowered)
             or credentials.HAS_DIRECT in str(common.get("Requirements"))
             or credentials.worker_clauses(common)
         ):
             return cluster
-        paths_vary = "iwd" in lowered or not _WITH_PATHS.isdisjoint(lowered)
-        for attrs in cluster.procs if paths_vary else [{}]:
-            for path in credentials.credential_files(ClassAd(attrs, common)).values():
-                if path not in self._files:
-                    self._files[path] = read_credential(path)
+        if not runs_on_submitter(common):  # such a job reads the files where they are
+            paths_vary = "iwd" in lowered or not _WITH_PATHS.isdisjoint(lowered)
+            for attrs in cluster.procs if paths_vary else [{}]:
+                self._read_files(ClassAd(attrs, common))
         urls: dict[str, str] = {}
         ad, *procs = (_concealed(attrs, urls) for attrs in (cluster.ad, *cluster.procs))
         if urls:
             self._urls[cluster.id] = urls
         return cluster._replace(ad=ad, procs=procs)
+
+    def _read_files(self, job: ClassAd) -> None:
+        for path in credentials.credential_files(job).values():
+            if path not in self._files:
+                self._files[path] = read_credential(path)
 
 
 class Renewal:
@@ -135,13 +139,21 @@ def _concealed(attrs: Attrs, urls: dict[str, str]) -> Attrs:
                 written = found["url"].rstrip()
                 is_escaped = known == "TransferOutputRemaps"
                 url = re.sub(r"\\([;=\\])", r"\1", written) if is_escaped else written
-                if credentials.is_secret(url) and "$$(" not in url:
+                if credentials.is_secret(url):
+                    _require_fixed_secret(url)
                     reference = urls.setdefault(url, f"{REFERENCE}{len(urls) + 1}")
                     before, after = text[: found.start("url")], text[found.end("url") :]
                     changed[name] = text = (
                         before + credentials.concealed(written, reference) + after
                     )
     return attrs | changed if changed else attrs
+
+
+def _require_fixed_secret(url: str) -> None:
+    """Only the path of a secret URL stays in the ad, where a match can expand it."""
+    base, query = split_query(url)
+    if "$$(" in split_scheme(base)[2].partition("/")[0] + query:
+        raise Error("a URL with a login or a signature can have $$() only in its path")
 
 
 def _portions(contents: dict[str, bytes], size: int) -> Iterator[dict[str, bytes]]:

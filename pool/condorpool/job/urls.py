@@ -1,5 +1,6 @@
 """URLs among a job's files: which the job has, and how they are joined and shown."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -23,7 +24,7 @@ _IN_A_LIST = {
     "TransferOutputRemaps": rf"(^|;)((?:\\.|[^\\;=])*=\s*)(?P<url>{_START}(?:\\.|[^\\;])*)",
 }
 _WITHOUT_QUERY = ("file", "s3")
-"""In these, a question mark is a part of the name."""
+"""In these, `?` and `#` are parts of the name."""
 _LOGIN, _QUERY = r"(?<=://)[^\s/?]*@(?!sha\d+:)", r"(://[^\s?]*)\?[^\s\"']*[^\s\"':.]"
 
 
@@ -50,7 +51,13 @@ def split_query(url: str) -> tuple[str, str]:
 
 def last_name(url: str) -> str:
     """What the file at a URL is called in a sandbox."""
-    return url.partition("#")[0].partition("?")[0].rpartition("/")[2]
+    path = url if scheme_of(url) in _WITHOUT_QUERY else re.split("[?#]", url)[0]
+    return path.rpartition("/")[2]
+
+
+def has_fragment(url: str) -> bool:
+    """Whether its server would be sent only what comes before a `#`."""
+    return "#" in url and scheme_of(url) in ("http", "https")
 
 
 def joined(url: str, path: str) -> str:
@@ -58,7 +65,7 @@ def joined(url: str, path: str) -> str:
     from urllib.parse import quote
 
     base, query = split_query(url)
-    name = quote(path) if scheme_of(url) in ("file", "http", "https") else path
+    name = quote(os.fsencode(path)) if scheme_of(url) in ("file", "http", "https") else path
     return f"{base.removesuffix('/')}/{name}{query}"
 
 

@@ -12,6 +12,7 @@ from typing import NamedTuple, NoReturn, TypeVar, cast
 from condorpool.classad import Attrs, ClassAd, Expr, Stored
 from condorpool.errors import Error
 from condorpool.job import JobId
+from condorpool.job.universe import runs_on_submitter
 from condorpool.macros import Macros, Place
 from condorpool.submit.columns import Columns, spread
 from condorpool.submit.commands import Command, commands_among, is_custom_attribute
@@ -68,6 +69,11 @@ class Batch:
 
     def setting(self, command: str) -> Setting | None:
         return self._by_name.get(command)
+
+    @property
+    def is_local(self) -> bool:
+        """Whether it is of the local or scheduler universe."""
+        return any(map(runs_on_submitter, self.distinct_ads(("JobUniverse",))))
 
     def distinct_ads(self, names: Sequence[str]) -> Iterator[ClassAd]:
         """These attributes of its jobs, once for each set of values that some job has."""

@@ -1,6 +1,7 @@
 """Derivations and checks for a job's URLs, transfer plugins and credentials."""
 
 import os
+import re
 from itertools import islice
 
 from condorpool.classad import Attrs, ClassAd
@@ -27,6 +28,7 @@ _INSTEAD = {
 }
 SAMPLE = 200
 """So many of a command's values stand for all. A worker finds any fault in the rest."""
+_BROKEN_LOGIN = r"[^/?#:@\[]+:(?!\d*[/?#]|\$\$\()[^/?#@]*[/?#].*@"
 _KEYS = ("aws_access_key_id_file", "aws_secret_access_key_file")
 
 
@@ -110,18 +112,30 @@ def _review(batch: Batch, setting: Setting, notes: Notes) -> None:
     name = setting.command.name
     for value in _values(setting)[:SAMPLE]:
         for found in urls.find_urls(_TAKING_URLS[name], value):
-            if fault := _fault(name, url := found["url"].strip()):
+            if _has_broken_login(url := found["url"].strip()):
+                cause = "in a URL's password, write / as %2F, ? as %3F and # as %23"
+                notes.refuse(setting.place, f"{setting.name}: {cause}")
+                return
+            if fault := _fault(name, url):
                 notes.refuse(setting.place, f"{setting.name}: {urls.redacted(url)} {fault}")
                 return
     is_in_place = any(map(runs_in_place, batch.distinct_ads(IN_PLACE_ATTRIBUTES)))
     if is_in_place and name in (*_STREAMS, *DESTINATIONS):
         cause = "a job in its submit directory transfers nothing. Add should_transfer_files = YES"
+        if batch.is_local:
+            cause = "a job on this machine transfers nothing. Have its program move the file"
         notes.refuse(setting.place, f"{setting.name} cannot be a URL: {cause}")
     for stream in ("output", "error"):
         streaming = batch.setting(f"stream_{stream}")
         if streaming and any(streaming.values) and name in (stream, "output_destination"):
             cause = f"{stream} goes to its URL when the job ends. Use condor_tail meanwhile"
             notes.warn(streaming.place, f"{streaming.name} has no effect: {cause}")
+
+
+def _has_broken_login(url: str) -> bool:
+    """As in `https://me:pass/word@host`, whose password would be taken for a port and a path."""
+    _, scheme, rest = urls.split_scheme(url)
+    return scheme in urls.BUILT_IN and bool(re.match(_BROKEN_LOGIN, rest))
 
 
 def _fault(command: str, url: str) -> str:
@@ -133,6 +147,11 @@ def _fault(command: str, url: str) -> str:
         return "names no bucket" if scheme == "s3" else "names no host"
     if scheme == "s3" and "@" in host:
         return f"must have no key in it: use {' and '.join(_KEYS)}"
+    is_input = command == "input" or _TAKING_URLS[command] == "TransferInput"
+    if is_input and "$$(" in url:
+        return "cannot have $$(): a job's inputs are settled before it is matched"
+    if urls.has_fragment(url) and not is_input:
+        return "has a #, after which nothing would reach the server. Write it as %23"
     needs_name = command not in (*DESTINATIONS, "transfer_output_remaps")
     if needs_name and not (urls.last_name(url) and ("/" in rest or scheme not in urls.BUILT_IN)):
         return "must end in a file's name"

@@ -1,7 +1,6 @@
 """Checks of commands that parse: which of them are refused, and which get a warning."""
 
 from condorpool.job.in_place import IN_PLACE_ATTRIBUTES, runs_in_place
-from condorpool.job.universe import runs_on_submitter
 from condorpool.submit.batch import Batch, Setting
 from condorpool.submit.containers import review_images
 from condorpool.submit.direct import review_urls
@@ -69,12 +68,8 @@ def _universe(setting: Setting, notes: Notes) -> None:
 def _dagman(batch: Batch, notes: Notes) -> None:
     """`condor_submit`, the bindings and DAGs start the DAG of such a file, and ignore this."""
     setting = batch.setting("executable")
-    if setting and setting.texts[0].rpartition("/")[2] == "condor_dagman" and _is_local(batch):
+    if setting and setting.texts[0].rpartition("/")[2] == "condor_dagman" and batch.is_local:
         notes.refuse(setting.place, "this describes a DAG: give the file to condor_submit")
-
-
-def _is_local(batch: Batch) -> bool:
-    return any(map(runs_on_submitter, batch.distinct_ads(("JobUniverse",))))
 
 
 def _tiny_request(setting: Setting, notes: Notes) -> None:
@@ -102,7 +97,7 @@ def _lost_in_place(batch: Batch, notes: Notes) -> None:
     if inputs := batch.setting("transfer_input_files"):
         moving = "://" if any(batch.columns.get("PreserveRelativePaths")) else "/"
         lost += [inputs] if any(moving in text for text in inputs.texts) else []
-    advice = "" if lost and _is_local(batch) else ". For a sandbox, add should_transfer_files = YES"
+    advice = "" if lost and batch.is_local else ". For a sandbox, add should_transfer_files = YES"
     for setting in lost:
         notes.warn(
             setting.place,

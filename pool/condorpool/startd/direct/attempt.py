@@ -231,9 +231,11 @@ class DirectTransfers:
             for file in old:
                 control.check()
                 with suppress(OSError, ValueError):
-                    if (scheme := urls.scheme_of(file.url)) == "file":
+                    if self._plugin_for(file.url):
+                        continue
+                    if urls.scheme_of(file.url) == "file":
                         self._as_job(local.delete, file.url, file.name.count("/") + 1)
-                    elif scheme in urls.BUILT_IN:
+                    else:
                         delete(self._session, self._keyring.remote(file.url))
 
         if old:

@@ -25,6 +25,7 @@ from condorpool.startd.direct.http import Body, Headers, Remote
 from condorpool.startd.direct.signing import Keys, signed_headers
 
 _AWS = ".amazonaws.com"
+_AWS_ENDPOINT = r"s3(\.[a-z0-9-]+)?\.amazonaws\.com"
 
 
 class _Account(NamedTuple):
@@ -87,6 +88,10 @@ class Keyring:
         given = given if not host or host == _host(given) else ""
         account = self._account(name, host or _host(given))
         endpoint = (account.endpoint or given).rstrip("/")
+        has_bucket_in_path = host and (host == _host(endpoint) or re.fullmatch(_AWS_ENDPOINT, host))
+        if not (key.partition("/")[2] if has_bucket_in_path else key):
+            # S3 would list the bucket, or take an upload for a request to create it.
+            raise Failure("It names a bucket, and no object in it", errno.EINVAL)
         in_host = re.search(r"(?:^|\.)s3[.-]([a-z]+(?:-[a-z]+)+-\d)\.amazonaws\.com$", host)
         region = self._job.text("AWSRegion") or account.region or self._variables.get("AWS_REGION")
         region = in_host[1] if in_host else region or "us-east-1"

@@ -97,7 +97,8 @@ def delete(confinement: Confinement, url: str, levels: int) -> None:
 
 def _path(url: str) -> str:
     host, slash, path = split_scheme(url)[2].partition("/")
-    if host not in ("", "localhost") or not slash or "\0" in (path := unquote(path)):
+    path = unquote(path, errors="surrogateescape")
+    if host not in ("", "localhost") or not slash or "\0" in path:
         raise Failure("It names no path on the worker, as file:///data/a does", errno.EINVAL)
     return f"/{path}"
 

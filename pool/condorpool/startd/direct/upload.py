@@ -14,6 +14,7 @@ from urllib.parse import quote
 
 from urllib3 import BaseHTTPResponse
 
+from condorpool.job.urls import has_fragment
 from condorpool.startd.direct.control import Control, Failure, Transient, in_parallel
 from condorpool.startd.direct.http import (
     Body,
@@ -44,6 +45,8 @@ class Upload:
 
     def write(self, may_have_rivals: bool) -> None:
         """`may_have_rivals` says that the job has had earlier attempts."""
+        if has_fragment(self._remote.url):
+            raise Failure("A # in a URL must be written as %23", errno.EINVAL)
         is_large = self._remote.is_s3 and self._size > PART
         part = max(PART, -(-self._size // MAX_PARTS))
         write = partial(self._in_parts, part) if is_large else self._whole
