@@ -87,6 +87,18 @@ def test_a_job_runs_in_its_directory_with_its_files_and_is_retried(pool):
     wait_for(lambda: not [*state(pool).glob("submitted/*"), *state(pool).glob("attempts/*")])
 
 
+def test_a_job_finds_its_credentials_and_is_told_that_it_has_no_urls(pool):
+    script, files = (
+        "echo $X509_USER_PROXY $BEARER_TOKEN_FILE >o",
+        ("x509userproxy=p", "scitokens_file=t"),
+    )
+    pool.finished(submit(pool, script, *files))
+    assert (pool.work / "o").read_text() == f"{pool.work}/p {pool.work}/t\n"
+    text = "universe = local\nshell = true\noutput = file:///a\nqueue"
+    refusal = pool.run("condor_submit", input=text, check=False).stderr
+    assert "Have its program move the file" in refusal and "should_transfer" not in refusal
+
+
 def test_a_job_uses_the_pool_as_its_owner_even_without_getenv(pool):
     pool.write("inner.sub", "shell = echo inner\noutput = o\nlog = inner.log\nqueue")
     pool.write("head.sh", "#!/bin/sh\ncondor_submit inner.sub && condor_wait inner.log\n", 0o755)
@@ -181,8 +193,12 @@ def test_a_machine_that_is_away_is_shown_so_and_obeys_a_removal_later(pool):
     kill_agent(pool)
     wait_for(lambda: "away" in from_elsewhere(pool, "condor_why", cluster))
     assert "is running" not in from_elsewhere(pool, "condor_why", cluster)
-    for view in ("-batch", "-nobatch"):
-        assert "Submitter away" in from_elsewhere(pool, "condor_q", view, cluster)
+    batches, rows = (from_elsewhere(pool, "condor_q", v, cluster) for v in ("-batch", "-nobatch"))
+    for table in (batches, rows):
+        assert "Submitter away" in table
+        assert "1 running, 0 held, 0 suspended (1 away, and perhaps not running)" in table
+    assert re.search(r"RUN +IDLE +AWAY .*\n.* _ +_ +_ +1 +1 ", batches)
+    assert "[away] job.sh" in rows
     from_elsewhere(pool, "condor_rm", cluster)
     assert "away" in from_elsewhere(pool, "condor_why", cluster)
     assert is_alive(*pids(pool))

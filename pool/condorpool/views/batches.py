@@ -39,6 +39,11 @@ class Batch(NamedTuple):
         return counts
 
     @property
+    def away(self) -> int:
+        """How many of the jobs that `counts` has as running have a submitter that is away."""
+        return count_away(cluster for cluster in self.clusters if not is_dag(cluster))
+
+    @property
     def total(self) -> int:
         if self.is_dag:
             return self.head.integer("DAG_NodesTotal")
@@ -104,6 +109,11 @@ def count_jobs(clusters: Iterable[ClusterSummary]) -> Counter[int]:
     for cluster in clusters:
         counts.update(cluster.counts)
     return counts
+
+
+def count_away(clusters: Iterable[ClusterSummary]) -> int:
+    """The local jobs and DAGs that were running when their submitters were last heard."""
+    return sum(cluster.counts.get(Status.RUNNING, 0) for cluster in clusters if cluster.away_since)
 
 
 def is_dag(cluster: ClusterSummary) -> bool:

@@ -7,9 +7,12 @@ from condorpool.classad import ClassAd
 from condorpool.classad.quoting import argv_of, environment_of
 from condorpool.client.agent_state.submitted import Submitted
 from condorpool.client.profile import KUBE_VARIABLE, VARIABLE
+from condorpool.job.credentials import PROXY, TOKEN, credential_files
 from condorpool.job.in_place import REMOTE_IWD
 from condorpool.job.universe import SCHEDULER_UNIVERSE
 from condorpool.wire.messages.local import LocalStart
+
+_CREDENTIALS = {PROXY: "X509_USER_PROXY", TOKEN: "BEARER_TOKEN_FILE"}
 
 
 def plan_launch(submitted: Submitted, start: LocalStart, pool: str, tools: str) -> Launch:
@@ -19,9 +22,11 @@ def plan_launch(submitted: Submitted, start: LocalStart, pool: str, tools: str) 
     directory = files = job.text("Iwd")
     if remote := job.text(REMOTE_IWD):
         directory = os.path.join(files, remote)
+    paths = credential_files(job)
     environment = {
         **{name: value.decode(errors="replace") for name, value in submitted.environment.items()},
         **environment_of(job),
+        **{variable: paths[name] for name, variable in _CREDENTIALS.items() if name in paths},
         VARIABLE: pool,
         "BATCH_SYSTEM": "HTCondor",
         "CONDOR_ID": f"{cluster}.{proc}",

@@ -8,7 +8,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -35,7 +35,7 @@ from condorpool.job import Status, counted_as
 from condorpool.job.universe import runs_on_submitter
 from condorpool.util.knob_variables import is_turned_off
 from condorpool.util.text import printable
-from condorpool.views.batches import batches_of, count_jobs, is_dag, nodes_of
+from condorpool.views.batches import batches_of, count_away, count_jobs, is_dag, nodes_of
 from condorpool.wire.errors import Unreachable
 
 if TYPE_CHECKING:
@@ -136,8 +136,8 @@ def _show_files(
         _analyze(files, selection, arguments)
     elif printer:
         printer.print(files.jobs(selection, limit=limit_of(arguments)))
-    elif (counts := _show_table(files, files.title, selection, arguments)) is not None:
-        print(jobs.total_line("query", counts), end="\n\n")
+    elif _show_table(files, files.title, selection, arguments):
+        print()
 
 
 def _analyze(source: "Pool | JobFiles", selection: Selection, arguments: Arguments) -> None:
@@ -207,14 +207,16 @@ class _Schedds:
 def _show_queue(pool: Pool, selection: Selection, arguments: Arguments) -> None:
     everyone = pool.totals()
     title = f"Schedd: {pool.schedd} : <{pool.profile.pool_name()}>"
-    if (counts := _show_table(pool, title, selection, arguments)) is not None:
-        print(jobs.total_line("query", counts))
+    if _show_table(pool, title, selection, arguments):
         if selection.mine:
-            own = count_jobs(pool.summaries(Selection(owners=[pool.user])))
-            print(jobs.total_line(pool.user, own))
+            print(_total_line(pool.user, pool.summaries(Selection(owners=[pool.user]))))
         print(jobs.total_line("all users", everyone), end="\n\n")
     if everyone[Status.RUNNING]:
         _warn_of_lost_workers(pool, _with_nodes(pool, selection))
+
+
+def _total_line(whose: str, clusters: list[ClusterSummary]) -> str:
+    return jobs.total_line(whose, count_jobs(clusters), count_away(clusters))
 
 
 def _warn_of_lost_workers(pool: Pool, selection: Selection) -> None:
@@ -231,28 +233,30 @@ def _warn_of_lost_workers(pool: Pool, selection: Selection) -> None:
 
 def _show_table(
     pool: "Pool | JobFiles", title: str, selection: Selection, arguments: Arguments
-) -> Counter[int] | None:
-    """Returns the counts for the totals, if the view has any."""
+) -> bool:
+    """With the query's totals. Returns whether the view has any."""
     print(f"\n\n-- {title} @ {time.strftime('%m/%d/%y %H:%M:%S')}")
     if arguments.has("totals"):
-        return count_jobs(pool.summaries(selection))
+        print(_total_line("query", pool.summaries(selection)))
+        return True
     by_job = arguments.has("nobatch", "dag", "limit", "aaf", *_VIEWS)
     if (by_job or is_turned_off("CONDOR_Q_DASH_BATCH_IS_DEFAULT")) and not arguments.has("batch"):
-        counts = _show_jobs(pool, selection, arguments)
+        totals = _show_jobs(pool, selection, arguments)
         if arguments.has("running", "idle"):
-            return None
+            return False
     else:
-        counts = _show_batches(pool, selection, line_width(arguments))
-    print()
-    return counts
+        totals = _show_batches(pool, selection, line_width(arguments))
+    print(f"\n{totals}")
+    return True
 
 
-def _show_batches(pool: "Pool | JobFiles", selection: Selection, cut: int | None) -> Counter[int]:
+def _show_batches(pool: "Pool | JobFiles", selection: Selection, cut: int | None) -> str:
+    """Returns the line with their totals."""
     clusters = pool.summaries(_with_nodes(pool, selection))
     whole = not selection.constraint and all(proc == WHOLE_CLUSTER for _, proc in selection.jobs)
     sys.stdout.writelines(batch_table(batches_of(clusters), whole, cut))
     _note_absences(clusters)
-    return count_jobs(clusters)
+    return _total_line("query", clusters)
 
 
 def _note_absences(clusters: list[ClusterSummary]) -> None:
@@ -264,19 +268,18 @@ def _note_absences(clusters: list[ClusterSummary]) -> None:
             print(f"\n{printable(note)}")
 
 
-def _show_jobs(pool: "Pool | JobFiles", selection: Selection, arguments: Arguments) -> Counter[int]:
-    layout, counts = _layout(arguments), Counter[int]()
+def _show_jobs(pool: "Pool | JobFiles", selection: Selection, arguments: Arguments) -> str:
+    """Returns the line with their totals."""
+    layout, tally = _layout(arguments), _Tally(pool, selection)
     attributes = [*attributes_of(layout), "JobStatus", "JobUniverse", "ClusterId"]
-    found = pool.jobs(selection, attributes=attributes, limit=limit_of(arguments))
-    ads = _counted(found, counts, on_submitters := set[int]())
+    ads = tally.counted(pool.jobs(selection, attributes=attributes, limit=limit_of(arguments)))
     if arguments.has("hold-codes"):
         ads = jobs.by_hold_code(ads)
     elif arguments.has("dag"):
         ads = jobs.under_their_dags(ads)
     sys.stdout.writelines(laid_out(layout, ads, line_width(arguments)))
-    if on_submitters:
-        _note_absences(pool.summaries(Selection([(id, WHOLE_CLUSTER) for id in on_submitters])))
-    return counts
+    _note_absences(list(tally.absent.values()))
+    return jobs.total_line("query", tally.counts, tally.away)
 
 
 def _layout(arguments: Arguments) -> Layout:
@@ -292,14 +295,29 @@ def _layout(arguments: Arguments) -> Layout:
     return (*(instead.get(each, each) for each in layout), *custom.appended_columns(arguments))
 
 
-def _counted(
-    ads: Iterable[ClassAd], counts: Counter[int], on_submitters: set[int]
-) -> Iterator[ClassAd]:
-    for ad in ads:
-        if runs_on_submitter(ad):
-            on_submitters.add(ad.integer("ClusterId"))
-        counts[counted_as(ad.integer("JobStatus"))] += 1
-        yield ad
+class _Tally:
+    """Counts jobs on their way to a table, and marks those whose submitters are away."""
+
+    def __init__(self, pool: "Pool | JobFiles", selection: Selection) -> None:
+        self.counts, self.away = Counter[int](), 0
+        self.absent: dict[int, ClusterSummary] = {}
+        """The clusters among them whose submitters are away."""
+        self._pool, self._selection = pool, replace(selection, constraint="")
+
+    def counted(self, ads: Iterable[ClassAd]) -> Iterator[ClassAd]:
+        for ad in ads:
+            status = counted_as(ad.integer("JobStatus"))
+            self.counts[status] += 1
+            if runs_on_submitter(ad) and (cluster := self._all_absent.get(ad.integer("ClusterId"))):
+                self.absent[cluster.id] = cluster
+                if status == Status.RUNNING:
+                    ad[jobs.AWAY] = True
+                    self.away += 1
+            yield ad
+
+    @cached_property
+    def _all_absent(self) -> dict[int, ClusterSummary]:
+        return {each.id: each for each in self._pool.summaries(self._selection) if each.away_since}
 
 
 def _with_nodes(pool: "Pool | JobFiles", selection: Selection) -> Selection:

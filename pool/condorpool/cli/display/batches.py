@@ -7,14 +7,14 @@ from condorpool.cli.display.table import Heading, table
 from condorpool.job import Status
 from condorpool.views.batches import Batch
 
-_STATES = {"RUN": Status.RUNNING, "IDLE": Status.IDLE, "HOLD": Status.HELD}
-
 
 def batch_table(batches: list[Batch], whole: bool, cut: int | None) -> Iterator[str]:
     """Unless the clusters were summarized `whole`, it is not known how many jobs are done."""
-    states = dict(_STATES)
-    if batches and not any(batch.counts[Status.HELD] for batch in batches):
-        del states["HOLD"]
+    states = ["RUN", "IDLE"]
+    if not batches or any(batch.counts[Status.HELD] for batch in batches):
+        states.append("HOLD")
+    if any(batch.away for batch in batches):
+        states.append("AWAY")
     headings = [
         Heading("OWNER"),
         Heading("BATCH_NAME", -11),
@@ -26,7 +26,13 @@ def batch_table(batches: list[Batch], whole: bool, cut: int | None) -> Iterator[
     def row(batch: Batch) -> list[str]:
         counts = batch.counts
         done = batch.done if whole or batch.is_dag else counts[Status.COMPLETED]
-        figures = (done, *(counts[status] for status in states.values()), batch.total)
+        by_state = {
+            "RUN": counts[Status.RUNNING] - batch.away,
+            "IDLE": counts[Status.IDLE],
+            "HOLD": counts[Status.HELD],
+            "AWAY": batch.away,
+        }
+        figures = (done, *(by_state[state] for state in states), batch.total)
         return [
             batch.head.text("Owner"),
             batch.name,

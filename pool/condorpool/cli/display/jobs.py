@@ -10,6 +10,8 @@ from condorpool.cli.display.fields import job_id
 from condorpool.job import Status
 from condorpool.job.universe import LOCAL_UNIVERSE, SCHEDULER_UNIVERSE
 
+AWAY = "SubmitterAway"
+"""`condor_q` gives this to a running local job or DAG whose submitter is away."""
 _UNIVERSES = {SCHEDULER_UNIVERSE: "Scheduler", LOCAL_UNIVERSE: "Local"}
 _LETTERS = dict(zip(map(int, Status), "IRXCH>", strict=True))
 
@@ -30,12 +32,20 @@ def command_line(job: ClassAd) -> str:
 
 
 def _command(job: ClassAd) -> str:
-    """The failure of a DAG comes first, since this column is the one that is cut."""
+    """What is amiss comes first, since this column is the one that is cut."""
     if "DAG_NodesFailed" not in job:
-        return command_line(job)
+        return _absence(job) + command_line(job)
     failed = job.integer("DAG_NodesFailed")
     marks = ["FAILED"] * bool(job.integer("ExitCode")) + [f"{failed} node(s) failed"] * bool(failed)
-    return f"[{': '.join(marks)}] {command_line(job)}" if marks else command_line(job)
+    return _absence(job) + (f"[{': '.join(marks)}] " if marks else "") + command_line(job)
+
+
+def _host(job: ClassAd) -> str:
+    return _absence(job) + job.text("RemoteHost")
+
+
+def _absence(job: ClassAd) -> str:
+    return "[away] " if AWAY in job else ""
 
 
 def _size(job: ClassAd) -> str:
@@ -90,7 +100,13 @@ QUEUED: Layout = (
     Column("SIZE", 4, Cell(_size, "MemoryUsage ImageSize")),
     _COMMAND,
 )
-RUNNING: Layout = (_ID, OWNER, _SUBMITTED, RUN_TIME, Column("HOST(S)", 0, text("RemoteHost", "")))
+RUNNING: Layout = (
+    _ID,
+    OWNER,
+    _SUBMITTED,
+    RUN_TIME,
+    Column("HOST(S)", 0, Cell(_host, "RemoteHost")),
+)
 HELD: Layout = (
     _ID,
     OWNER,
@@ -149,7 +165,9 @@ def by_hold_code(jobs: Iterable[ClassAd]) -> Iterator[ClassAd]:
     yield from (oldest[key] for key in sorted(oldest))
 
 
-def total_line(whose: str, counts: Mapping[int, int]) -> str:
+def total_line(whose: str, counts: Mapping[int, int], away: int = 0) -> str:
+    """Jobs that are `away` stay among the running: a program that waits adds up the figures."""
     order = (Status.COMPLETED, Status.REMOVED, Status.IDLE, Status.RUNNING, Status.HELD)
     parts = ", ".join(f"{counts.get(status, 0)} {status.name.lower()}" for status in order)
-    return f"Total for {whose}: {sum(counts.values())} jobs; {parts}, 0 suspended"
+    doubt = f" ({away} away, and perhaps not running)" if away else ""
+    return f"Total for {whose}: {sum(counts.values())} jobs; {parts}, 0 suspended{doubt}"
