@@ -21,6 +21,7 @@ from tests.harness import Pool, wait_for
 
 JOBS = "executable = /bin/true\narguments = -seed $(Process)\nrequest_memory = 1\n{}\nqueue {}"
 LISTED = "#jobs tbody tr"
+ALL_KNOWN = ["#figures:has(a):not(:has(.unknown))"]
 PAGES = {
     "overview": ("#", ["#batches tbody tr", "#figures a"]),
     "all jobs": ("#jobs", [LISTED]),
@@ -66,7 +67,7 @@ def load(page: Page, url: str, selectors: list[str]) -> float:
 def freeze(pool: Pool, page: Page) -> tuple[float, float]:
     """Seconds until the overview says that a schedd hangs, and until it has recovered."""
     seconds = []
-    for signal, shown in (SIGSTOP, ["#figures .unknown"]), (SIGCONT, ["#figures .held a"]):
+    for signal, shown in (SIGSTOP, ["#figures > :first-child .unknown"]), (SIGCONT, ALL_KNOWN):
         pool.signal(SCHEDD, signal)
         start = time.monotonic()
         page.evaluate(_WHEN_SHOWN, shown)
@@ -85,7 +86,7 @@ def measure(jobs: int, nodes: int = 10_000, runs: int = 5) -> dict[str, list[flo
             with chromium() as browser, opened(browser, url) as page:
                 for name, (view, selectors) in PAGES.items():
                     figures[name] = [load(page, url + view, selectors) for _ in range(runs)]
-                load(page, url, ["#figures .held a"])
+                load(page, url, ALL_KNOWN)
                 noticed, recovered = zip(*(freeze(pool, page) for _ in range(runs)), strict=True)
             figures |= {"a frozen schedd shows": [*noticed], "its recovery shows": [*recovered]}
             return figures | {"memory, MiB": [resident_bytes(url.pid) / 2**20]}
