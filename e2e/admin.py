@@ -127,6 +127,7 @@ def shard_ports(pool):
 def guest(pool, module, *options):
     """Run a program of ours in a worker's pod, with that worker's credential. Gives its pid."""
     program = (
+        *("env", "TMPDIR=/pod/tmp"),  # only jobs have a /tmp there
         *("python", "-m", module, "--credentials=/etc/condorpool/credentials"),
         *("--settings=/etc/condorpool/settings/settings.json", *options),
     )
