@@ -149,6 +149,16 @@ def test_the_submit_file_of_a_dag_starts_it(pool):
     assert (trace(pool), read(pool, "seen")) == (["A"], "dark 'red'\n")
 
 
+def test_force_in_a_submit_file_holds_for_one_run(pool):
+    pool.write("note.sub", NOTE)
+    pool.write("a.dag", "JOB A note.sub\nJOB B {\nshell = false\n}\nPARENT A CHILD B")
+    pool.write("a.dag.rescue001", "DONE A")
+    pool.run("condor_submit_dag", "-force", "-no_submit", "-usedagdir", "a.dag")
+    for _ in range(2):
+        assert pool.run("condor_submit", "-wait", "a.dag.condor.sub", check=False).returncode
+        assert trace(pool) == ["A"]
+
+
 def test_a_submit_file_that_htcondor_wrote_starts_the_dag_too(pool):
     pool.write("note.sub", NOTE)
     pool.write("a.dag", "JOB A note.sub")

@@ -15,7 +15,7 @@ from condorpool.dag.parser import Parser
 from condorpool.dag.plan import Options, Paths, Plan
 from condorpool.dag.replay import replay
 from condorpool.dag.reporter import Reporter, remove_lock
-from condorpool.dag.submit_file import write_submit_file
+from condorpool.dag.submit_file import remove_force, write_submit_file
 from condorpool.job.deferral import has_deferral
 from condorpool.job.detached import DETACHED
 from condorpool.macros import read_file
@@ -92,6 +92,8 @@ def launch(
         # It comes home from a detached run, and must not mark a later one as detached.
         own = [line for line in options.append if not line.startswith(f"+{DETACHED} ")]
         write_submit_file(replace(options, force=False, append=own), context.cwd, inserted)
+    elif options.force:
+        remove_force(paths.submit_file)
     Journal.create(paths.journal, plan)
     return plan
 
