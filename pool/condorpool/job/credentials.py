@@ -20,7 +20,8 @@ from condorpool.job.urls import (
 
 ACCESS_KEY_ID, SECRET_ACCESS_KEY = "EC2AccessKeyId", "EC2SecretAccessKey"
 SESSION_TOKEN, PROXY, TOKEN = "EC2SessionToken", "x509userproxy", "ScitokensFile"
-CREDENTIAL_FILES = (ACCESS_KEY_ID, SECRET_ACCESS_KEY, SESSION_TOKEN, PROXY, TOKEN)
+S3_KEY_FILES = (ACCESS_KEY_ID, SECRET_ACCESS_KEY, SESSION_TOKEN)
+CREDENTIAL_FILES = (*S3_KEY_FILES, PROXY, TOKEN)
 """The attributes that name a credential's file."""
 MAX_CREDENTIAL = 256 << 10
 """Bytes."""

@@ -9,12 +9,12 @@ from condorpool.classad import ClassAd
 
 BUILT_IN = ("file", "http", "https", "s3")
 """The schemes that a worker transfers without a plugin."""
-URL_ATTRIBUTES = (
-    *("In", "TransferInput"),
-    *("Out", "Err", "TransferOutputRemaps", "OutputDestination", "CheckpointDestination"),
+OUTPUT_URL_ATTRIBUTES = (
+    *("Out", "Err", "TransferOutputRemaps"),
+    *("OutputDestination", "CheckpointDestination"),
 )
+URL_ATTRIBUTES = ("In", "TransferInput", *OUTPUT_URL_ATTRIBUTES)
 """Where a job may name URLs."""
-OUTPUT_URL_ATTRIBUTES = URL_ATTRIBUTES[2:]
 PLUGINS = "TransferPlugins"
 """The job's own plugins: `scheme, scheme = program; scheme = program`."""
 

@@ -97,7 +97,7 @@ class DirectTransfers:
     # Credentials
 
     async def fetch_credentials(self) -> None:
-        """The first call must come before any process of the job."""
+        """Get them from the schedd. The first call must come before any process of the job."""
         paths = credentials.credential_files(self._job)
         if "s3" not in map(urls.scheme_of, urls.urls_of(self._job)):  # so it needs no keys
             paths = {n: paths[n] for n in (credentials.PROXY, credentials.TOKEN) if n in paths}
@@ -117,7 +117,7 @@ class DirectTransfers:
             self._files.update(self._sent)
 
     async def renew_credentials(self) -> None:
-        """The job keeps what it has if they cannot be renewed."""
+        """Get them again. If that fails, the job keeps what it has."""
         with suppress(OSError, JobFault):
             await self.fetch_credentials()
 
@@ -133,13 +133,13 @@ class DirectTransfers:
                 if urls.scheme_of(file.url) == "file":
                     control = Control(self._worker.retry_time)
                     read = partial(self._as_job, local.read, control, file.url)
-                    await _with_own(control, target, read)
+                    await _run_on_duplicate(control, target, read)
                 else:
                     await self._download(file.url, target, may_cache=is_input)
             await self._verify(file)
 
     async def finish_inputs(self) -> None:
-        """Plugins run last, since no process of the job may run while the worker places files."""
+        """Run the plugins. They come last: no job's process may run while files are placed."""
         groups: defaultdict[Plugin, list[tuple[File, bool]]] = defaultdict(list)
         for file, is_input in self._for_plugins:
             with self._blaming(file, is_input):
@@ -167,7 +167,7 @@ class DirectTransfers:
         worker, owner = self._worker, self._job.text("Owner")
         remote, control = self._keyring.remote(url), Control(worker.retry_time)
         with suppress(Changed), closing(Download(self._session, remote, control)) as download:
-            write = partial(_with_own, control, work=download.write)
+            write = partial(_run_on_duplicate, control, work=download.write)
             key = await worker.versions.begin(owner, remote, download, control)
             if key and may_cache:
                 with worker.cache.wanting([key]):
@@ -176,7 +176,7 @@ class DirectTransfers:
                 await write(target)
             return
         # It has just changed, or each of its mirrors has another ETag. One response is whole.
-        await _with_own(control, target, Download(self._session, remote, control).write)
+        await _run_on_duplicate(control, target, Download(self._session, remote, control).write)
 
     async def _verify(self, file: File) -> None:
         if file.checksum and file.checksum != await in_thread(self._checksum, file.name):
@@ -262,7 +262,7 @@ class DirectTransfers:
             self._session.close()
 
     async def _upload_all(self, outputs: Outputs, files: list[File], lease: Lease) -> None:
-        """After a failure, no further file is begun."""
+        """Upload the files, a few at once. After a failure, no further one is begun."""
         pending, known = iter(files), len(outputs.problems)
         groups: defaultdict[Plugin, list[File]] = defaultdict(list)
 
@@ -278,7 +278,7 @@ class DirectTransfers:
             for _ in range(min(FILES_AT_ONCE, len(files))):
                 group.create_task(work())
         for plugin, each in groups.items():
-            if each:
+            if each and len(outputs.problems) == known:
                 with _noting(outputs, each[0]):
                     await self._upload_with(plugin, outputs, each, lease)
 
@@ -295,7 +295,7 @@ class DirectTransfers:
 
         if file.kind != "folder":
             with open(self._sandbox.open(source), "rb", buffering=0) as content:
-                await _with_own(control, content.fileno(), write)
+                await _run_on_duplicate(control, content.fileno(), write)
         elif is_local:
             await control.run(partial(self._as_job, local.make_directory, file.url))
 
@@ -324,7 +324,7 @@ class DirectTransfers:
     # For both directions
 
     def _plugin_for(self, url: str) -> Plugin | None:
-        """None if the worker transfers it itself."""
+        """The plugin that a URL needs, or None if the worker transfers it itself."""
         if url.startswith(MISSING) or not urls.is_url(url):
             raise Failure("It is no URL", errno.EINVAL)
         scheme, own = urls.scheme_of(url), {}
@@ -358,7 +358,7 @@ class DirectTransfers:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _with_own(control: Control, descriptor: int, work: Callable[[int], T]) -> Awaitable[T]:
+def _run_on_duplicate(control: Control, descriptor: int, work: Callable[[int], T]) -> Awaitable[T]:
     """Run `work` on a copy of the descriptor, since it may go on after a cancellation."""
     own = os.dup(descriptor)
 

@@ -41,7 +41,10 @@ def one_line(content: bytes) -> str:
 
 
 class CredentialFiles:
-    """Make it before any of the job's processes. Afterwards no link of theirs can mislead it."""
+    """The sandbox's directory of credentials.
+
+    Make it before any of the job's processes. Afterwards no link of theirs can mislead it.
+    """
 
     def __init__(self, sandbox: Sandbox, secrets: str) -> None:
         os.mkdir(path := f"{sandbox.path}/{CREDENTIALS}", 0o700)

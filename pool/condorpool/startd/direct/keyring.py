@@ -119,8 +119,8 @@ class Keyring:
     def _account(self, name: str, host: str) -> _Account:
         """The keys that the URL names, or the submit file's, or the only Secret for this host."""
         if not name and credentials.ACCESS_KEY_ID in self._sent:
-            files = credentials.CREDENTIAL_FILES[:3]
-            return _Account(Keys(*(one_line(self._sent.get(each, b"")) for each in files)))
+            contents = (self._sent.get(each, b"") for each in credentials.S3_KEY_FILES)
+            return _Account(Keys(*map(one_line, contents)))
         found = {}
         for secret in [name] if name else self._secret_names():
             if (account := self._in_secret(secret)) and _serves(account, host):

@@ -40,31 +40,31 @@ class Upload:
         self._descriptor, self._size = descriptor, os.fstat(descriptor).st_size
         self._is_conditional = True
         """False once the server has shown that it cannot take a condition from this job."""
-        self._is_blind = False
+        self._is_write_only = False
         """Whether the job may write the URL, but not read it."""
 
-    def write(self, may_have_rivals: bool) -> None:
-        """`may_have_rivals` says that the job has had earlier attempts."""
+    def write(self, has_earlier_attempts: bool) -> None:
+        """Upload the file, with retries."""
         if has_fragment(self._remote.url):
             raise Failure("A # in a URL must be written as %23", errno.EINVAL)
         is_large = self._remote.is_s3 and self._size > PART
         part = max(PART, -(-self._size // MAX_PARTS))
         write = partial(self._in_parts, part) if is_large else self._whole
         is_same = self._control.retrying(write)
-        if is_same and may_have_rivals and self._remote.is_s3:
+        if is_same and has_earlier_attempts and self._remote.is_s3:
             # S3's ETag follows from the content, so an earlier attempt's condition would still
             # hold. The same bytes in other parts get another.
             self._control.retrying(partial(self._in_parts, part + CHUNK))
 
     def _whole(self) -> bool:
-        """Returns whether the ETag is as it was."""
+        """Upload it in one request. Returns whether the ETag is as it was."""
         condition = self._look_and_confirm()
         body = self._body(0, self._size)
         response = self._session.request(self._remote, "PUT", condition, body).response
         if response.status in (200, 201, 204):
             discard(response)
             return _is_same(condition, response.headers.get("ETag", ""))
-        raise self._after(condition, response.status, refusal(self._remote, response))
+        raise self._write_failure(condition, response.status, refusal(self._remote, response))
 
     def _in_parts(self, size: int) -> bool:
         created = read_small(*self._call("POST", "uploads=", Body(0, tuple)))
@@ -102,18 +102,18 @@ class Upload:
         # S3 may send the status 200 first, and an error afterwards.
         if response.status == 200 and "<CompleteMultipartUploadResult" in text:
             return _is_same(condition, element(text, "ETag"))
-        raise self._after(condition, response.status, refusal(remote, response, text))
+        raise self._write_failure(condition, response.status, refusal(remote, response, text))
 
     def _look_and_confirm(self) -> Headers:
         """The condition under which the URL may be written."""
-        condition = self._look() if self._is_conditional else {}
+        condition = self._precondition() if self._is_conditional else {}
         self._control.confirm()
         return condition
 
-    def _look(self) -> Headers:
+    def _precondition(self) -> Headers:
         response = self._session.request(self._remote, "HEAD").response
         discard(response)
-        self._is_blind = response.status not in (200, 404)
+        self._is_write_only = response.status not in (200, 404)
         etag, modified = response.headers.get("ETag", ""), response.headers.get("Last-Modified")
         if response.status != 200:
             return _ABSENT
@@ -121,11 +121,11 @@ class Upload:
             return {"If-Match": etag}
         return {"If-Unmodified-Since": modified} if modified else {}
 
-    def _after(self, condition: Headers, status: int, failure: Failure) -> Failure:
-        """What a refused write leads to."""
+    def _write_failure(self, condition: Headers, status: int, failure: Failure) -> Failure:
+        """The error for a refused write: `Transient` if only its precondition was at fault."""
         was_deleted = status == 404 and "If-Match" in condition
         has_changed = status == 412 or (status == 409 and self._remote.is_s3) or was_deleted
-        if condition and (status == 501 or (status == 412 and self._is_blind)):
+        if condition and (status == 501 or (status == 412 and self._is_write_only)):
             self._is_conditional = False
         elif not (condition and has_changed):
             return failure
