@@ -258,13 +258,30 @@ def stranded(pools, shared_namespace, tmp_path):
     pool.delete()
 
 
-def test_a_node_dies(pools, stranded, operator):
+@pytest.fixture
+def detached(pools, shared_namespace, tmp_path):
+    """A DAG on an access point on node-2. Returns the file that it makes in the pod's successor."""
+    central = dict.fromkeys(ROLES[:3], placed("node-1"))
+    pool = shared_namespace.pool("far", workers={}, accessPoints=placed(*SPARE_NODES), **central)
+    script = "#!/bin/sh\ntest -e began || { touch began; sleep 1000; }; touch ended\n"
+    pool.write("far/pre.sh", script, 0o755)
+    pool.write("far/a.dag", "JOB A none.sub NOOP\nSCRIPT PRE A pre.sh")
+    run("kubectl", "cordon", "node-3")
+    run(*pool.ready().command("submit_dag", "--detach", "a.dag"), cwd=pool.work / "far")
+    run("kubectl", "uncordon", "node-3")
+    pool.condor("shell", "--", "until [ -e detached/*/began ]; do sleep 0.2; done")
+    yield pool.work / "far" / "ended"
+    pool.delete()
+
+
+def test_a_node_dies(pools, detached, stranded, operator):
     pools["negotiator"].ready().condor("userprio", "-setfactor", "ann", 4321)
     flows, victim = start_flows(pools, operator)
     settled(stranded)
     fail_and_recover(flows, operator, "kill", victim)
     assert "4321" in pools["negotiator"].condor("userprio", "-allusers", "-all").stdout
     assert pools["worker"].status()["workers"]["default"]["lost"] == 1
+    wait_for(detached.exists)
 
     ready = stranded.condition("Ready")
     assert (ready["reason"], victim in ready["message"]) == ("NodeLost", True)
