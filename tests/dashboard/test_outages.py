@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.dashboard.browser import flaws, ids, opened, rows, serving_local, tile
+from tests.universes.test_live import kill_agent
 
 pytestmark = pytest.mark.live
 
@@ -154,3 +155,23 @@ def test_a_killed_worker_is_named_and_its_jobs_are_disconnected(pool, page):
     expect(banner).to_be_empty()
     page.goto("#jobs?query=sleep&state=queued")
     expect(states(page)).to_have_text(["running"] * 3)
+
+
+def test_a_job_whose_submitter_is_away_is_disconnected_and_one_that_is_forgotten_is_gone(
+    make_pool, browser
+):
+    pool = make_pool(config={"MAX_HISTORY_JOBS": 1}).start("collector", "schedd-0")
+    cluster = pool.submit("universe = local\nshell = sleep 600\nqueue")
+    with serving_local(pool) as url, opened(browser, url, "#jobs") as page:
+        expect(states(page)).to_have_text("running")
+        kill_agent(pool)
+        expect(states(page)).to_have_text("disconnected")
+        expect(rows(page)).to_contain_text("its submitter is away")
+        page.goto(f"#job?job={cluster}.0")
+        expect(page.locator("#job .summary")).to_contain_text("its submitter is away")
+        expect(page.locator("#attempts")).to_be_visible()
+        pool.run("condor_rm", cluster)
+        pool.finished(cluster)
+        pool.run("condor_rm", pool.submit(UNMATCHED.format(1)))
+        expect(page.locator("#job")).to_contain_text("is not in the queue or the history")
+        expect(page.locator("#attempts")).to_have_count(0)

@@ -10,6 +10,7 @@ from condorpool.client.lookup import PART, id_of
 from condorpool.client.pool import Pool
 from condorpool.client.selection import WHOLE_CLUSTER
 from condorpool.client.stories import DisconnectedJob, LostWorker
+from condorpool.dashboard.absences import away_jobs
 from condorpool.dashboard.index import Index
 from condorpool.dashboard.rows import ATTRIBUTES, row_of
 from condorpool.job import JobId
@@ -37,6 +38,7 @@ class Follower:
             asked, changes = time.time(), self._schedd.changes(self._seen)
             self.lost_workers = self._schedd.lost_workers()
             lost = {job.job: job for worker in self.lost_workers for job in worker.jobs}
+            lost |= away_jobs(self._schedd, self.index.on_submitters())
             if changes.is_reset:
                 self._read_all(lost)
             else:

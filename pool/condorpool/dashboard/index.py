@@ -61,6 +61,7 @@ class Index:
         """Those of the history, the oldest first."""
         self._started: dict[JobId, ClassAd] = {}
         """Those of the queue that have run. What they have used may still change."""
+        self._on_submitters: dict[JobId, Row] = {}
         self._batches: dict[BatchId, _Members] = {}
         self._in_cluster: Counter[int] = Counter()
         self._in_state: Counter[str] = Counter()
@@ -75,6 +76,10 @@ class Index:
     def rows(self) -> list[Row]:
         with self._lock:
             return list(self._rows.values())
+
+    def on_submitters(self) -> list[Row]:
+        with self._lock:
+            return list(self._on_submitters.values())
 
     def count(self, state: str) -> int:
         with self._lock:
@@ -151,8 +156,11 @@ class Index:
         """A batch outlasts the change of its only job, and so keeps its adviser."""
         if old:
             self._started.pop(old.id, None)
+            self._on_submitters.pop(old.id, None)
             self._count(old, -1)
         if new:
+            if new.is_on_submitter:
+                self._on_submitters[new.id] = new
             self._count(new, 1)
         if old:
             self._prune(old)

@@ -1,12 +1,14 @@
 """The page of one job, which is asked of its schedd each time."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from condorpool.classad import ClassAd, unparse
 from condorpool.classad.values import readable
 from condorpool.client.pool import Pool
 from condorpool.client.stories import Story
 from condorpool.dashboard import rows
+from condorpool.dashboard.absences import away_jobs
 from condorpool.dashboard.rows import State, id_text
 from condorpool.errors import Error
 from condorpool.job import JobId
@@ -56,6 +58,8 @@ def job_page(schedd: Pool, id: JobId) -> JobPage:
         raise Error(f"job {id_text(id)} is not in the queue or the history of {schedd.schedd}")
     ad, story = found[0], schedd.story(id)
     row = rows.row_of(ad, schedd.schedd, bool(queued), story.disconnected)
+    if row.is_on_submitter and (away := away_jobs(schedd, [row]).get(id)):
+        row, story = replace(row, state="disconnected"), replace(story, disconnected=away)
     places = {title: ad.text(name) for title, name in _FILES.items()}
     places["Image"] = next(filter(None, map(ad.text, IMAGE_ATTRIBUTES)), "")
     attributes = sorted(ad.flat().items(), key=lambda item: item[0].lower())

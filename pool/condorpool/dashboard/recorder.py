@@ -28,7 +28,7 @@ class Status(Struct):
     time: float
     silences: list[Silence]
     lost: list[tuple[str, int]]
-    """Each lost worker's name, and how many jobs it has."""
+    """Each lost worker's name, and how many of its jobs are neither held nor removed."""
     problems: list[str]
 
 
@@ -88,10 +88,10 @@ class Recorder:
         lost = Counter[str]()
         for schedd in schedds:
             for worker in schedd.follower.lost_workers if schedd.totals.current else ():
-                lost[worker.name] += len(worker.jobs)
+                lost[worker.name] += sum(job.reruns for job in worker.jobs)
         problems = _problems(collected) if collected else []
         silent = list(filter(None, silences))
-        return Status(self._name, time.time(), silent, sorted(lost.items()), problems)
+        return Status(self._name, time.time(), silent, sorted((+lost).items()), problems)
 
     def overview(self) -> Overview:
         schedds = self.schedds.values()

@@ -19,7 +19,7 @@ from condorpool.views.failures import Cause, cause_of
 ATTRIBUTES = (
     *batch_report.ATTRIBUTES,
     *("QDate", "Args", "Arguments", "AccountingGroup", "RemoteHost", "LastRemoteHost"),
-    *("TotalSubmitProcs", "DAG_NodesDone", "DAG_NodesFailed"),
+    *("DAG_NodesDone", "DAG_NodesFailed"),
 )
 """Those that `row_of` reads."""
 MAX_SEARCHED = 2000
@@ -73,6 +73,8 @@ class Row(Struct, gc=False):
     text: str
     """What a search looks in."""
     disconnected: DisconnectedJob | None
+    is_on_submitter: bool
+    """Whether it is running, as a DAG or a local job."""
 
 
 def row_of(ad: ClassAd, schedd: str, queued: bool, lost: DisconnectedJob | None = None) -> Row:
@@ -105,6 +107,7 @@ def row_of(ad: ClassAd, schedd: str, queued: bool, lost: DisconnectedJob | None 
         _name_of(cause) if cause else "",
         "\n".join([text[:MAX_SEARCHED] for text in texts]).casefold(),
         lost,
+        ad.integer("JobStatus") == Status.RUNNING and universe.runs_on_submitter(ad),
     )
 
 

@@ -13,7 +13,12 @@ const CAUSES = 8;
 export function batchView(signal, setTitle) {
   setTitle(`The batch of job ${address().job ?? ""}`);
   const [graph, findings] = [element("div", "cards"), element("div", "cards")];
-  const head = live(signal, "batch", { parameters: ["schedd", "job"] }, (batch) => {
+  const gone = () => {
+    graph.hidden = true;
+    show(findings);
+  };
+  const head = live(signal, "batch", { parameters: ["schedd", "job"], gone }, (batch) => {
+    graph.hidden = !batch.progress.is_dag; // after a restore, the id may be another job's
     setTitle(batch.progress.name);
     if (batch.progress.is_dag && !graph.firstChild) graph.append(...graphCards(signal));
     show(findings, failures(batch), batch.advice.length > 0 && card("advice", "The request that would have fitted", "", advised(batch.advice)));
@@ -24,7 +29,8 @@ export function batchView(signal, setTitle) {
 
 function summary({ progress: batch, unlisted, parent, sources }) {
   const { schedd, total, done, failed, is_dag } = batch;
-  const fared = `${figure(done)} of ${counted(total, is_dag ? "node" : "job")} succeeded${failed ? `, ${figure(failed)} failed` : ""}`;
+  const untold = unlisted && !is_dag ? `, ${figure(unlisted)} not listed` : "";
+  const fared = `${figure(done)} of ${counted(total, is_dag ? "node" : "job")} succeeded${failed ? `, ${figure(failed)} failed` : ""}${untold}`;
   return [
     coverage(sources),
     element("p", "summary", statePill(sources, batch), " ", fared),

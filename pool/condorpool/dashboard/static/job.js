@@ -28,7 +28,12 @@ export function jobView(signal, setTitle) {
       job.story.attempts.length > 0 && card("stderr", "The end of its stderr", "", live(both, "stderr", { parameters, every: 5000 }, stderr)),
     ].filter(Boolean));
   };
-  const head = live(signal, "job", { parameters, every: 2000 }, (job) => {
+  const gone = () => {
+    ending?.abort();
+    phase = undefined;
+    for (const part of [asides, rest]) part.replaceChildren();
+  };
+  const head = live(signal, "job", { parameters, every: 2000, gone }, (job) => {
     askAside(job);
     show(rest, details(job));
     return summary(job);
@@ -47,7 +52,7 @@ function stderr({ missing, attempt, text, is_running }) {
 function summary(job) {
   const { disconnected } = job.story;
   return [
-    element("p", "summary", pill(job.state), " ", disconnected ? `from ${disconnected.worker}: ${outlook(disconnected)}` : job.note),
+    element("p", "summary", pill(job.state), " ", disconnected ? `from ${disconnected.worker || "its machine"}: ${outlook(disconnected)}` : job.note),
     element("pre", "", job.command),
     facts([
       ["Owner", job.owner],

@@ -111,6 +111,7 @@ export function pages({ page, pages: last }, parameter = "page") {
 
 // What will become of a disconnected job.
 export function outlook({ since, lease_ends: end, reruns }) {
+  if (!end) return `its submitter is away, with no word since ${moment(since)}`;
   const fate = reruns ? "it runs again" : "it is given up";
   return `no word since ${clock(since)}; ${fate} at ${clock(end)}, in ${duration(end - now())}, unless the worker is back`;
 }

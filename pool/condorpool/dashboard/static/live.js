@@ -58,6 +58,7 @@ async function ask(url, signal) {
 
 // An element that shows what `render` makes of the latest answer. While there is no new one, it
 // says how old that is. Each element has its own question, so it never shows another's answer.
+// It calls `options.gone` when there is no such thing any more.
 export function live(signal, route, options, render) {
   const [note, body] = [element("div"), element("div", "", faint("Asking…"))];
   const whole = element("div", "live", note, body);
@@ -77,6 +78,7 @@ export function live(signal, route, options, render) {
     },
     failed(why, final) {
       if (shown && !final) return mark(true, notice(`As of ${age(shown)}: ${why}.`));
+      if (final) options.gone?.();
       mark(false);
       show(body, final ? notice(`${capital(why)}.`) : unknown(`${why}.`));
     },
