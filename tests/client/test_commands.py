@@ -152,7 +152,7 @@ def test_submit_wait_is_plain_when_piped_and_tells_of_failures(pool):
         check=False,
     )
     assert done.returncode == 1
-    assert done.stdout.endswith(": 2 of 2 done\n") and "\x1b" not in done.stdout
+    assert done.stdout.endswith(": 1 of 2 done, 1 failed\n") and "\x1b" not in done.stdout
     assert ".1 exited with status 1.\n1 of 2 job(s) did not succeed." in done.stderr
 
 

@@ -124,3 +124,28 @@ def test_a_batch_has_exactly_its_jobs_in_queue_and_history(make_pool):
         in pool.run("condor_why", "-name", "schedd-0", f"{cluster}.0").stdout
     )
     assert "has no batch" in pool.run("condor_why", "-batch", "run", check=False).stderr
+
+
+@pytest.mark.live
+def test_a_batch_that_the_history_has_dropped_in_part_says_so(make_pool):
+    pool = make_pool(config={"MAX_HISTORY_JOBS": 1}).start("collector", "schedd-0")
+    cluster = pool.submit("shell = true\nhold = true\nbatch_name = a\nqueue 5")
+    pool.run("condor_qedit", f"{cluster}.4", "JobBatchName", '"b"')
+    pool.run("condor_rm", *(f"{cluster}.{proc}" for proc in range(3)))
+    wait_for(lambda: len(pool.history("true")) == 1)
+    gone = "1 removed, 2 no longer in the history."
+    assert f"5 job(s); 2 held, {gone}" in pool.run("condor_why", cluster).stdout
+    assert f"4 job(s); 1 held, {gone}" in pool.run("condor_why", "-batch", "a").stdout
+
+
+@pytest.mark.live
+def test_advice_on_a_wasteful_request_allows_for_a_short_peak(pool):
+    pool.write("job.py", "import time\ntime.sleep(5)\nb'x' * (300 << 20)\ntime.sleep(6)")
+    cluster = pool.submit(
+        "shell = python3 job.py\ntransfer_input_files = job.py\n"
+        "request_memory = 1GB\nrequest_cpus = 2\nqueue"
+    )
+    pool.finished(cluster)
+    why = pool.run("condor_why", cluster).stdout
+    assert "request_memory is wasteful" in why and "request_memory = 512MB" in why
+    assert "This would have fitted: request_cpus = 1" in why

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from condorpool.views.progress import Bars, Tally
 from tests.harness import wait_for
 
 pytestmark = pytest.mark.live
@@ -154,6 +155,28 @@ def test_watch_q_is_plain_in_a_pipe(pool):
     assert watch.returncode == 0
     wait_for((pool.work / "log").read_text)
     assert out(pool, "condor_watch_q", "-files", "log").endswith("log: 3 of 3 done\n")
+
+
+def test_watch_q_tells_failed_and_removed_jobs_from_those_that_are_done(pool):
+    c = pool.submit(
+        "shell = exit $(Process)\nsuccess_exit_code = 1\nmax_retries = 0\nhold = true\n"
+        "log = log\nqueue 4"
+    )
+    command = ["condor_watch_q", str(c), "-interval", "0.1", "-exit", "all,done,3"]
+    with subprocess.Popen(command, env=pool.env, stdout=subprocess.PIPE, text=True) as watch:
+        watch.stdout.readline()
+        pool.run("condor_rm", f"{c}.3")
+        pool.run("condor_release", c)
+        assert watch.communicate(timeout=60)[0].endswith("1 of 4 done, 2 failed, 1 removed\n")
+    assert watch.returncode == 3
+    by_log = out(pool, "condor_watch_q", "-files", "log")
+    assert by_log.endswith("3 of 4 done, 1 removed, 2 did not exit with 0\n")
+
+
+def test_batches_of_one_name_have_a_bar_each(capsys):
+    with Bars() as bars:
+        bars.show([Tally("fit", 2, 1), Tally("fit", 2, 1)])
+    assert capsys.readouterr().out == "fit: 1 of 2 done\nfit (2): 1 of 2 done\n"
 
 
 def test_watch_q_draws_bars_on_a_terminal(pool):

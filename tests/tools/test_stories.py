@@ -85,6 +85,12 @@ def test_a_worker_that_is_killed_for_good_is_named(make_pool):
     assert re.search(r"reruns at [\d:]+ \(in \d+ min\)", why)
     warning = rf"lost touch with {machine} .* Disconnected.* job {cluster}\.0\. To rerun at \d"
     assert re.search(warning, pool.run("condor_q").stderr)
+    doubt = "1 running, 0 held, 0 suspended (1 disconnected, and perhaps not running)"
+    for view in ("-batch", "-nobatch", "-totals"):
+        assert pool.run("condor_q", view).stdout.count(doubt) == 3
+    assert " [disconnected] sh " in pool.run("condor_q", "-nobatch").stdout
+    assert " [disconnected] slot" in pool.run("condor_q", "-run").stdout
+    assert pool.run("condor_q", user="bob").stdout.count("disconnected") == 1  # of all users
     assert not pool.run("condor_q", "-allusers", "-constraint", "false").stderr
     assert not pool.run("condor_q", user="bob").stderr
     assert re.search(warning, pool.run("condor_watch_q", "-exit", "any,running").stdout)

@@ -1,6 +1,7 @@
 """What has happened to a job, and which jobs are out of touch: the types that `Pool` returns."""
 
 import time
+from collections.abc import Set
 
 from msgspec.structs import replace
 
@@ -38,28 +39,33 @@ def one_job(job: int | JobId | str) -> JobId:
     return ids[0][0], max(ids[0][1], 0)
 
 
-def lost_workers_of(queue: JobQueue, selection: Selection) -> list[LostWorker]:
-    """Those with selected jobs, each with only these. An older schedd knows of none."""
+def known_lost_workers(queue: JobQueue) -> list[LostWorker]:
+    """An older schedd knows of none."""
     try:
-        workers = lost_workers(queue)
+        return lost_workers(queue)
     except Refused:
         return []
-    named, owners = set(selection.jobs), set(selection.owners)
-    ids = [
-        each.job
-        for worker in workers
-        for each in worker.jobs
-        if not (named or owners)
-        or each.owner in owners
-        or not named.isdisjoint([each.job, (each.job[0], WHOLE_CLUSTER)])
-    ]
-    if not ids:
-        return []
-    only_these = replace(selection, jobs=ids, owners=[])
-    ads = queue.jobs(only_these, attributes=["ClusterId", "ProcId"])
-    found = {(ad.integer("ClusterId"), ad.integer("ProcId")) for ad in ads}
-    narrowed = (replace(w, jobs=[each for each in w.jobs if each.job in found]) for w in workers)
+
+
+def lost_workers_of(queue: JobQueue, selection: Selection) -> list[LostWorker]:
+    """Those with selected jobs, each with only these."""
+    workers = known_lost_workers(queue)
+    ids = selected_among(queue, {each.job for w in workers for each in w.jobs}, selection)
+    narrowed = (replace(w, jobs=[each for each in w.jobs if each.job in ids]) for w in workers)
     return [worker for worker in narrowed if worker.jobs]
+
+
+def selected_among(queue: JobQueue, ids: Set[JobId], selection: Selection) -> set[JobId]:
+    """Those of these jobs that are selected."""
+    named, owners, found = set(selection.jobs), set(selection.owners), set()
+    only_these = replace(selection, jobs=sorted(ids), owners=[])
+    wanted = ["ClusterId", "ProcId", "Owner"]
+    for ad in queue.jobs(only_these, attributes=wanted) if ids else ():
+        id = ad.integer("ClusterId"), ad.integer("ProcId")
+        is_named = id in named or (id[0], WHOLE_CLUSTER) in named or ad.text("Owner") in owners
+        if is_named or not (named or owners):
+            found.add(id)
+    return found
 
 
 def moment(when: float) -> str:

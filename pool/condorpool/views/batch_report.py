@@ -17,7 +17,8 @@ JobState = Literal["idle", "running", "held", "succeeded", "failed", "removed"]
 
 _NAMING = ("ClusterId", "ProcId", "Owner", "JobBatchName", "DAGManJobId", "DAGNodeName")
 _OF_A_DAG = ("JobUniverse", "DAG_NodesTotal")
-ATTRIBUTES = tuple(dict.fromkeys((*_NAMING, *_OF_A_DAG, *failures.ATTRIBUTES, *advice.ATTRIBUTES)))
+_OF_A_JOB = ("TotalSubmitProcs", *failures.ATTRIBUTES, *advice.ATTRIBUTES)
+ATTRIBUTES = tuple(dict.fromkeys((*_NAMING, *_OF_A_DAG, *_OF_A_JOB)))
 """Those that `report_of` and `BatchId.of` read."""
 DAG_ATTRIBUTES = (
     *(*_NAMING, *_OF_A_DAG, *failures.ATTRIBUTES, "Args", "QDate", "EnteredCurrentStatus"),
@@ -62,6 +63,7 @@ class BatchJob(NamedTuple):
     """Its `DAGNodeName`."""
     dag: int
     """The DAG or sub-DAG that the node is of."""
+    cluster_size: int
 
 
 class BatchReport(NamedTuple):
@@ -75,6 +77,8 @@ class BatchReport(NamedTuple):
     """How many more jobs `max_idle` or `max_materialize` holds back."""
     dag: ClassAd | None = None
     """A DAG's own job, with `DAG_ATTRIBUTES`. `Pool.dag_graph` has its nodes."""
+    forgotten: int = 0
+    """How many more jobs its clusters had, which the history has dropped."""
 
     @property
     def counts(self) -> Counter[JobState]:
@@ -92,7 +96,9 @@ def batch_report(pool: Pool, batch: BatchId) -> BatchReport:
     else:
         dag, jobs = None, _find(pool, batch, f"ClusterId == {batch.cluster}")
     report = report_of(jobs)
-    return report._replace(deferred=_deferred(pool, report.jobs), dag=dag)
+    deferred = _deferred(pool, report.jobs)
+    forgotten = max(0, _unlisted(pool, report.jobs) - deferred)
+    return report._replace(deferred=deferred, dag=dag, forgotten=forgotten)
 
 
 def dag_of(pool: Pool, cluster: int) -> ClassAd | None:
@@ -110,7 +116,8 @@ def report_of(jobs: Iterable[ClassAd]) -> BatchReport:
         cause, state = failures.cause_of(job), _STATES.get(job.integer("JobStatus"), "running")
         state = "failed" if cause and state == "succeeded" else state
         node, dag = job.text("DAGNodeName"), job.integer("DAGManJobId")
-        listed.append(BatchJob(id_of(job), state, cause, node, dag))
+        size = job.integer("TotalSubmitProcs")
+        listed.append(BatchJob(id_of(job), state, cause, node, dag, size))
         adviser.add(job)
     listed.sort(key=lambda job: job.id)
     causes = failures.jobs_by_cause((job.id, job.cause) for job in listed if job.cause)
@@ -138,6 +145,17 @@ def _nodes_jobs(pool: Pool, batch: BatchId) -> Iterator[ClassAd]:
             elif (cluster := job.integer("ClusterId")) not in known:
                 known.add(cluster)
                 dags.append(cluster)
+
+
+def _unlisted(pool: Pool, jobs: list[BatchJob]) -> int:
+    """Jobs of their clusters that the schedd does not list. Some may be in another batch."""
+    sizes = {job.id[0]: job.cluster_size for job in jobs}
+    found = Counter(job.id[0] for job in jobs)
+    if not (short := [cluster for cluster, size in sizes.items() if found[cluster] < size]):
+        return 0
+    queries, wanted = (pool.jobs, pool.history), ("ClusterId", "ProcId")
+    listed = {id_of(job) for query in queries for job in query(*short, attributes=wanted)}
+    return sum(sizes[cluster] for cluster in short) - len(listed)
 
 
 def _deferred(pool: Pool, jobs: list[BatchJob]) -> int:

@@ -54,8 +54,7 @@ class Batch(NamedTuple):
         """Of a plain batch, this is right only if its clusters were summarized whole."""
         if self.is_dag:
             return self.head.integer("DAG_NodesDone")
-        counts, deferred = self.counts, sum(cluster.deferred for cluster in self.clusters)
-        return self.total - deferred - sum(counts[status] for status in _UNFINISHED)
+        return sum(map(count_ended, self.clusters))
 
     @property
     def failed(self) -> int:
@@ -109,6 +108,11 @@ def count_jobs(clusters: Iterable[ClusterSummary]) -> Counter[int]:
     for cluster in clusters:
         counts.update(cluster.counts)
     return counts
+
+
+def count_ended(cluster: ClusterSummary) -> int:
+    unfinished = sum(cluster.counts.get(status, 0) for status in _UNFINISHED)
+    return cluster.submitted - cluster.deferred - unfinished
 
 
 def count_away(clusters: Iterable[ClusterSummary]) -> int:

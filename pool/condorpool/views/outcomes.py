@@ -40,7 +40,9 @@ def batch_lines(title: str, report: BatchReport) -> list[str]:
     counts = report.counts
     parts = [f"{counts[state]:,} {state}" for state in get_args(JobState) if counts[state]]
     parts += [f"{report.deferred:,} not yet queued"] * bool(report.deferred)
-    lines = [f"{title}: {len(report.jobs) + report.deferred:,} job(s); {', '.join(parts)}."]
+    parts += [f"{report.forgotten:,} no longer in the history"] * bool(report.forgotten)
+    total = len(report.jobs) + report.deferred + report.forgotten
+    lines = [f"{title}: {total:,} job(s); {', '.join(parts)}."]
     for cause, jobs in report.failures[:MAX_CAUSES]:
         ids = _some([f"{cluster}.{proc}" for cluster, proc in jobs[:MAX_EXAMPLES]], len(jobs))
         lines.append(f"{len(jobs):,} {cause} [{ids}]")
@@ -89,7 +91,7 @@ def _lines_of(pool: Pool, job: JobId) -> list[str]:
     for query in (pool.jobs, pool.history):
         for ad in list(query(cluster, attributes="Owner", limit=1)):
             report = batch_report(pool, BatchId(pool.schedd, ad.text("Owner"), cluster=cluster))
-            is_news = len(report.jobs) > 1 or report.advice
+            is_news = len(report.jobs) > 1 or report.advice or report.forgotten
             return batch_lines(f"Cluster {cluster}", report) if is_news else []
     return []
 
@@ -100,7 +102,7 @@ def _dag_title(dag: ClassAd) -> str:
     status, code = dag.integer("JobStatus"), dag.integer("ExitCode")
     if status == Status.REMOVED:
         return f"{subject} was removed."
-    state = "is held" if status == Status.HELD else "is running"
+    state = "is held" if status == Status.HELD else "has not ended"
     if status == Status.COMPLETED:
         state = f"has failed, with exit code {code}" if code else "has succeeded"
     counts = {

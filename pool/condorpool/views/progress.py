@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple, Self, TextIO
 
@@ -28,16 +29,27 @@ class Tally(NamedTuple):
     idle: int = 0
     held: int = 0
     failed: int = 0
-    """Of a DAG's nodes. They are not among those that are done."""
-    ending: str = ""
-    """How a DAG has ended, unless it has succeeded."""
+    removed: int = 0
+    """These and the failed are not among those that are done."""
+    note: str = ""
+    """What the figures leave unsaid, such as that a DAG has failed."""
+
+    @property
+    def ended(self) -> int:
+        return self.done + self.failed + self.removed
+
+    def having(self, failed: int, removed: int) -> Tally:
+        """With so many of those that were taken for done counted apart."""
+        return self._replace(
+            done=max(0, self.done - failed - removed), failed=failed, removed=removed
+        )
 
     @property
     def rest(self) -> str:
         counts = {"running": self.running, "idle": self.idle, "held": self.held}
-        counts["failed"] = self.failed
+        counts |= {"failed": self.failed, "removed": self.removed}
         parts = [f"{count} {state}" for state, count in counts.items() if count]
-        return ", ".join([*parts, self.ending] if self.ending else parts)
+        return ", ".join([*parts, self.note] if self.note else parts)
 
     def __str__(self) -> str:
         return f"{self.name}: {self.done} of {self.total} done, {self.rest}".removesuffix(", ")
@@ -66,8 +78,12 @@ class Bars:
             self._print_changes()
 
     def show(self, tallies: Iterable[Tally]) -> None:
-        """These take the place of all shown so far. A batch is known by its name."""
-        self._latest = [tally._replace(name=printable(tally.name)) for tally in tallies]
+        """These take the place of all shown so far. Batches of one name are numbered."""
+        self._latest, seen = [], Counter[str]()
+        for tally in tallies:
+            seen[name := printable(tally.name)] += 1
+            number = f" ({seen[name]})" if seen[name] > 1 else ""
+            self._latest.append(tally._replace(name=name + number))
         if self._live:
             self._draw(self._live)
         elif time.monotonic() - self._printed_at >= PLAIN_INTERVAL:

@@ -16,9 +16,11 @@ from condorpool.client.job_queue import ClusterSummary
 from condorpool.client.pool import Pool
 from condorpool.client.selection import Selection, select
 from condorpool.client.stories import LostWorker, lost_workers_of
-from condorpool.job import Status
+from condorpool.job import JobId, Status
+from condorpool.job.events import EventKind
 from condorpool.userlog.reader import LogReader
-from condorpool.views.batches import Batch, batches_of, dag_ending, is_dag
+from condorpool.views.batches import Batch, batches_of, count_ended, dag_ending, is_dag
+from condorpool.views.failure_counts import FailureCounts
 from condorpool.views.progress import Tally
 
 
@@ -32,6 +34,7 @@ class QueueWatch:
         self._wanted, self._by_cluster = wanted, by_cluster
         self._seen: dict[int, ClusterSummary] = {}
         self._shown: set[int] = set()
+        self._failures = FailureCounts(pool)
 
     def look(self) -> list[Tally]:
         present = {cluster.id: cluster for cluster in self._pool.summaries(self._selection)}
@@ -41,10 +44,12 @@ class QueueWatch:
         batches = list(filter(self._wanted, batches_of(self._seen.values())))
         self._shown = {cluster.id for batch in batches for cluster in batch.clusters}
         if self._by_cluster:
-            clusters = (cluster for batch in batches for cluster in batch.clusters)
-            return [_tally(f"ID: {one.id}", *batches_of([one])) for one in clusters]
+            batches = [batches_of([one])[0] for batch in batches for one in batch.clusters]
+        self._count_failures([batch for batch in batches if not batch.is_dag])
+        if self._by_cluster:
+            return [self._tally(f"ID: {batch.clusters[0].id}", batch) for batch in batches]
         shared = len({batch.head.text("Owner") for batch in batches}) > 1
-        return [_tally(f"{b.head.text('Owner')} " * shared + b.name, b) for b in batches]
+        return [self._tally(f"{b.head.text('Owner')} " * shared + b.name, b) for b in batches]
 
     @property
     def schedd(self) -> str:
@@ -54,6 +59,21 @@ class QueueWatch:
     def lost_workers(self) -> list[LostWorker]:
         """Those with jobs of the last look."""
         return lost_workers_of(self._pool, select(self._shown)) if self._shown else []
+
+    def _count_failures(self, batches: list[Batch]) -> None:
+        clusters = [cluster for batch in batches for cluster in batch.clusters]
+        ended = {cluster.id: count_ended(cluster) for cluster in clusters}
+        self._failures.update(ended, [one.id for one in clusters if ended[one.id] == one.submitted])
+
+    def _tally(self, name: str, batch: Batch) -> Tally:
+        running, idle, held = _active(batch.counts)
+        idle += sum(cluster.deferred for cluster in batch.clusters)
+        tally = Tally(name, batch.total, batch.done, running, idle, held, note=_note(batch))
+        if not batch.is_dag:
+            return tally.having(*self._failures.of(cluster.id for cluster in batch.clusters))
+        if batch.clusters[0].counts and not (running or idle or held):
+            idle = 1  # between two nodes, the DAG itself is what has not ended
+        return tally._replace(idle=idle, failed=batch.failed)
 
     def _require_record(self, gone: list[ClusterSummary]) -> None:
         """A cluster that a restored queue has forgotten is not done. A DAG reruns its own."""
@@ -74,7 +94,7 @@ class QueueWatch:
                 for ad in self._pool.history(cluster.id, attributes=wanted, limit=1):
                     cluster = replace(cluster, ad=ad.own())
             if is_dag(cluster) or "DAGManJobId" not in cluster.ad:
-                yield replace(cluster, counts={}, deferred=0)
+                yield replace(cluster, counts={}, deferred=0, away_since=0)
 
 
 class LogWatch:
@@ -83,6 +103,8 @@ class LogWatch:
     def __init__(self, path: str, pools: list[Pool]) -> None:
         self._path = path
         self._jobs = Follower([LogReader(path)], pools)
+        self._nonzero: set[JobId] = set()
+        """These may not have failed: a log does not tell a job's `success_exit_code`."""
         self._read()
         self._jobs.search()
 
@@ -92,23 +114,23 @@ class LogWatch:
             time.sleep(0.02)
             self._read()
         counts = Counter[int](self._jobs.statuses.values())
-        done = counts[Status.COMPLETED] + counts[Status.REMOVED]
-        return [Tally(self._path, counts.total(), done, *_active(counts))] if counts else []
+        tally = Tally(self._path, counts.total(), counts[Status.COMPLETED], *_active(counts))
+        note = f"{len(self._nonzero)} did not exit with 0" if self._nonzero else ""
+        return [tally._replace(removed=counts[Status.REMOVED], note=note)] if counts else []
 
     def _read(self) -> None:
-        while self._jobs.read():
-            pass
+        while events := self._jobs.read():
+            for event in events:
+                if event.kind == EventKind.TERMINATED and "(return value 0)" not in event.text:
+                    self._nonzero.add(event.job)
+                elif event.kind in (EventKind.SUBMIT, EventKind.EXECUTE):
+                    self._nonzero.discard(event.job)
 
 
-def _tally(name: str, batch: Batch) -> Tally:
-    running, idle, held = _active(batch.counts)
-    if batch.is_dag and batch.clusters[0].counts and not (running or idle or held):
-        idle = 1  # between two nodes, the DAG itself is what has not ended
-    deferred = sum(cluster.deferred for cluster in batch.clusters)
-    ending = dag_ending(batch.head) if batch.is_dag else ""
-    return Tally(
-        name, batch.total, batch.done, running, idle + deferred, held, batch.failed, ending
-    )
+def _note(batch: Batch) -> str:
+    if hosts := {cluster.host for cluster in batch.clusters if cluster.away_since}:
+        return f"its submitter {', '.join(sorted(hosts))} is away"
+    return dag_ending(batch.head) if batch.is_dag else ""
 
 
 def _active(counts: Counter[int]) -> tuple[int, int, int]:

@@ -7,7 +7,7 @@ fetch only the attributes that they show, and print them as they arrive.
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -31,7 +31,7 @@ from condorpool.client.job_queue import ClusterSummary
 from condorpool.client.pool import Pool
 from condorpool.client.selection import WHOLE_CLUSTER, Selection, select
 from condorpool.errors import Error
-from condorpool.job import Status, counted_as
+from condorpool.job import JobId, Status, counted_as
 from condorpool.job.universe import runs_on_submitter
 from condorpool.util.knob_variables import is_turned_off
 from condorpool.util.text import printable
@@ -207,56 +207,77 @@ class _Schedds:
 def _show_queue(pool: Pool, selection: Selection, arguments: Arguments) -> None:
     everyone = pool.totals()
     title = f"Schedd: {pool.schedd} : <{pool.profile.pool_name()}>"
-    if _show_table(pool, title, selection, arguments):
-        if selection.mine:
-            print(_total_line(pool.user, pool.summaries(Selection(owners=[pool.user]))))
-        print(jobs.total_line("all users", everyone), end="\n\n")
+    workers = []
     if everyone[Status.RUNNING]:
+        from condorpool.client.stories import known_lost_workers
+
+        workers = known_lost_workers(pool)
+    lost = {each.job for worker in workers for each in worker.jobs if each.reruns}
+    if _show_table(pool, title, selection, arguments, lost):
+        if selection.mine:
+            print(_total_line(pool.user, pool, Selection(owners=[pool.user]), lost))
+        print(jobs.total_line("all users", everyone, disconnected=len(lost)), end="\n\n")
+    if workers:
         _warn_of_lost_workers(pool, _with_nodes(pool, selection))
 
 
-def _total_line(whose: str, clusters: list[ClusterSummary]) -> str:
-    return jobs.total_line(whose, count_jobs(clusters), count_away(clusters))
+def _total_line(whose: str, pool: "Pool | JobFiles", selection: Selection, lost: Set[JobId]) -> str:
+    return _total_of(whose, pool.summaries(selection), _selected(lost, pool, selection))
+
+
+def _total_of(whose: str, clusters: list[ClusterSummary], lost: Set[JobId]) -> str:
+    return jobs.total_line(whose, count_jobs(clusters), count_away(clusters), len(lost))
+
+
+def _selected(ids: Set[JobId], pool: "Pool | JobFiles", selection: Selection) -> set[JobId]:
+    if not (ids and isinstance(pool, Pool)):
+        return set()
+    from condorpool.client.stories import selected_among
+
+    return selected_among(pool, ids, selection)
 
 
 def _warn_of_lost_workers(pool: Pool, selection: Selection) -> None:
-    """The tables count their jobs as running, as programs that read HTCondor's expect."""
     from condorpool.client.stories import lost_workers_of
+    from condorpool.views.stories import lost_worker_lines
 
-    if workers := lost_workers_of(pool, selection):
-        from condorpool.views.stories import lost_worker_lines
-
-        sys.stdout.flush()
-        for line in lost_worker_lines(workers):
-            print(f"WARNING: {printable(line)}", file=sys.stderr)
+    sys.stdout.flush()
+    for line in lost_worker_lines(lost_workers_of(pool, selection)):
+        print(f"WARNING: {printable(line)}", file=sys.stderr)
 
 
 def _show_table(
-    pool: "Pool | JobFiles", title: str, selection: Selection, arguments: Arguments
+    pool: "Pool | JobFiles",
+    title: str,
+    selection: Selection,
+    arguments: Arguments,
+    lost: Set[JobId] = frozenset(),
 ) -> bool:
     """With the query's totals. Returns whether the view has any."""
     print(f"\n\n-- {title} @ {time.strftime('%m/%d/%y %H:%M:%S')}")
     if arguments.has("totals"):
-        print(_total_line("query", pool.summaries(selection)))
+        print(_total_line("query", pool, selection, lost))
         return True
     by_job = arguments.has("nobatch", "dag", "limit", "aaf", *_VIEWS)
     if (by_job or is_turned_off("CONDOR_Q_DASH_BATCH_IS_DEFAULT")) and not arguments.has("batch"):
-        totals = _show_jobs(pool, selection, arguments)
+        totals = _show_jobs(pool, selection, arguments, lost)
         if arguments.has("running", "idle"):
             return False
     else:
-        totals = _show_batches(pool, selection, line_width(arguments))
+        totals = _show_batches(pool, selection, line_width(arguments), lost)
     print(f"\n{totals}")
     return True
 
 
-def _show_batches(pool: "Pool | JobFiles", selection: Selection, cut: int | None) -> str:
+def _show_batches(
+    pool: "Pool | JobFiles", selection: Selection, cut: int | None, lost: Set[JobId]
+) -> str:
     """Returns the line with their totals."""
-    clusters = pool.summaries(_with_nodes(pool, selection))
+    clusters = pool.summaries(widened := _with_nodes(pool, selection))
     whole = not selection.constraint and all(proc == WHOLE_CLUSTER for _, proc in selection.jobs)
     sys.stdout.writelines(batch_table(batches_of(clusters), whole, cut))
     _note_absences(clusters)
-    return _total_line("query", clusters)
+    return _total_of("query", clusters, _selected(lost, pool, widened))
 
 
 def _note_absences(clusters: list[ClusterSummary]) -> None:
@@ -268,10 +289,12 @@ def _note_absences(clusters: list[ClusterSummary]) -> None:
             print(f"\n{printable(note)}")
 
 
-def _show_jobs(pool: "Pool | JobFiles", selection: Selection, arguments: Arguments) -> str:
+def _show_jobs(
+    pool: "Pool | JobFiles", selection: Selection, arguments: Arguments, lost: Set[JobId]
+) -> str:
     """Returns the line with their totals."""
-    layout, tally = _layout(arguments), _Tally(pool, selection)
-    attributes = [*attributes_of(layout), "JobStatus", "JobUniverse", "ClusterId"]
+    layout, tally = _layout(arguments), _Tally(pool, selection, lost)
+    attributes = [*attributes_of(layout), "JobStatus", "JobUniverse", "ClusterId", "ProcId"]
     ads = tally.counted(pool.jobs(selection, attributes=attributes, limit=limit_of(arguments)))
     if arguments.has("hold-codes"):
         ads = jobs.by_hold_code(ads)
@@ -279,7 +302,7 @@ def _show_jobs(pool: "Pool | JobFiles", selection: Selection, arguments: Argumen
         ads = jobs.under_their_dags(ads)
     sys.stdout.writelines(laid_out(layout, ads, line_width(arguments)))
     _note_absences(list(tally.absent.values()))
-    return jobs.total_line("query", tally.counts, tally.away)
+    return jobs.total_line("query", tally.counts, tally.away, tally.disconnected)
 
 
 def _layout(arguments: Arguments) -> Layout:
@@ -296,10 +319,11 @@ def _layout(arguments: Arguments) -> Layout:
 
 
 class _Tally:
-    """Counts jobs on their way to a table, and marks those whose submitters are away."""
+    """Counts jobs on their way to a table, and marks those that may not be running after all."""
 
-    def __init__(self, pool: "Pool | JobFiles", selection: Selection) -> None:
-        self.counts, self.away = Counter[int](), 0
+    def __init__(self, pool: "Pool | JobFiles", selection: Selection, lost: Set[JobId]) -> None:
+        self.counts, self.away, self.disconnected = Counter[int](), 0, 0
+        self._lost = lost
         self.absent: dict[int, ClusterSummary] = {}
         """The clusters among them whose submitters are away."""
         self._pool, self._selection = pool, replace(selection, constraint="")
@@ -311,8 +335,11 @@ class _Tally:
             if runs_on_submitter(ad) and (cluster := self._all_absent.get(ad.integer("ClusterId"))):
                 self.absent[cluster.id] = cluster
                 if status == Status.RUNNING:
-                    ad[jobs.AWAY] = True
+                    ad[jobs.DOUBT] = "away"
                     self.away += 1
+            elif self._lost and (ad.integer("ClusterId"), ad.integer("ProcId")) in self._lost:
+                ad[jobs.DOUBT] = "disconnected"
+                self.disconnected += 1
             yield ad
 
     @cached_property

@@ -52,8 +52,8 @@ class _Exit(NamedTuple):
 
     def is_due(self, total: Tally) -> bool:
         counts = {"idle": total.idle, "running": total.running, "held": total.held}
-        counts |= {"active": sum(counts.values()), "done": total.done}
-        count, everything = counts[self.state], counts["active"] + total.done
+        counts |= {"active": sum(counts.values()), "done": total.ended}
+        count, everything = counts[self.state], counts["active"] + total.ended
         return {"all": count == everything, "any": count > 0, "none": count == 0}[self.which]
 
 
@@ -148,7 +148,7 @@ def _fitted(tallies: list[Tally]) -> list[Tally]:
     """No more bars than a screen holds, favouring those that still move."""
     bars = tallies
     if len(tallies) > MAX_BARS:
-        bars = sorted(tallies, key=lambda tally: (not tally.running, tally.done == tally.total))
+        bars = sorted(tallies, key=lambda tally: (not tally.running, tally.ended == tally.total))
         bars[MAX_BARS:] = [_sum("Others", bars[MAX_BARS:])]
     return [*bars, _sum("Total", tallies)] if len(tallies) > 1 else bars
 

@@ -10,8 +10,8 @@ from condorpool.cli.display.fields import job_id
 from condorpool.job import Status
 from condorpool.job.universe import LOCAL_UNIVERSE, SCHEDULER_UNIVERSE
 
-AWAY = "SubmitterAway"
-"""`condor_q` gives this to a running local job or DAG whose submitter is away."""
+DOUBT = "RunningInDoubt"
+"""`condor_q` gives this to a running job that is "disconnected", or whose submitter is "away"."""
 _UNIVERSES = {SCHEDULER_UNIVERSE: "Scheduler", LOCAL_UNIVERSE: "Local"}
 _LETTERS = dict(zip(map(int, Status), "IRXCH>", strict=True))
 
@@ -45,7 +45,7 @@ def _host(job: ClassAd) -> str:
 
 
 def _absence(job: ClassAd) -> str:
-    return "[away] " if AWAY in job else ""
+    return f"[{job.text(DOUBT)}] " if DOUBT in job else ""
 
 
 def _size(job: ClassAd) -> str:
@@ -165,9 +165,10 @@ def by_hold_code(jobs: Iterable[ClassAd]) -> Iterator[ClassAd]:
     yield from (oldest[key] for key in sorted(oldest))
 
 
-def total_line(whose: str, counts: Mapping[int, int], away: int = 0) -> str:
-    """Jobs that are `away` stay among the running: a program that waits adds up the figures."""
+def total_line(whose: str, counts: Mapping[int, int], away: int = 0, disconnected: int = 0) -> str:
+    """Jobs in doubt stay among the running: a program that waits adds up the figures."""
     order = (Status.COMPLETED, Status.REMOVED, Status.IDLE, Status.RUNNING, Status.HELD)
     parts = ", ".join(f"{counts.get(status, 0)} {status.name.lower()}" for status in order)
-    doubt = f" ({away} away, and perhaps not running)" if away else ""
+    doubts = [f"{away} away"] * bool(away) + [f"{disconnected} disconnected"] * bool(disconnected)
+    doubt = f" ({', '.join(doubts)}, and perhaps not running)" if doubts else ""
     return f"Total for {whose}: {sum(counts.values())} jobs; {parts}, 0 suspended{doubt}"

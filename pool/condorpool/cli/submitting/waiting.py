@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from contextlib import suppress
 from typing import TextIO
 
 from condorpool.classad import ClassAd
@@ -9,19 +10,18 @@ from condorpool.client.pool import Pool
 from condorpool.client.submission import Submission
 from condorpool.errors import Error
 from condorpool.job import Status
+from condorpool.views.failure_counts import FailureCounts, unsuccessful_jobs
 from condorpool.views.progress import Bars, Tally
+from condorpool.wire.errors import Unreachable
 
 MAX_SHOWN = 5
-_FAILED = (
-    f"JobStatus == {Status.REMOVED:d} || ExitBySignal || ExitCode != (JobSuccessExitCode ?: 0)"
-)
-_ENDING = ("ClusterId", "ProcId", "JobStatus", "ExitBySignal", "ExitCode", "ExitSignal")
 
 
 def watch(pool: Pool, jobs: Submission, file: TextIO) -> int:
     """Show progress until every job has ended. The status is 0 only if all succeeded."""
     name, held = f"cluster {', '.join(map(str, jobs.clusters))}", 0
     reasons: set[str] = set()
+    failures = FailureCounts(pool)
     with Bars(file) as bars:
         for counts in jobs.progress():
             running, idle = counts[Status.RUNNING], counts[Status.IDLE]
@@ -32,17 +32,17 @@ def watch(pool: Pool, jobs: Submission, file: TextIO) -> int:
                         bars.say(f"Job {_id(ad)} is held: {reason}")
             held = counts[Status.HELD]
             done = len(jobs) - running - idle - held
-            bars.show([Tally(name, len(jobs), done, running, idle, held)])
-    failed = [
-        ad
-        for query in (pool.jobs, pool.history)
-        for ad in query(jobs, constraint=_FAILED, attributes=_ENDING)
-    ]
+            with suppress(Unreachable):  # waiting outlasts a schedd's restart
+                finished = jobs.clusters if done == len(jobs) else ()
+                failures.update(dict.fromkeys(jobs.clusters, done), finished)
+            tally = Tally(name, len(jobs), done, running, idle, held)
+            bars.show([tally.having(*failures.of(jobs.clusters))])
+    failed = list(unsuccessful_jobs(pool, jobs.clusters).values())
     for ad in failed[:MAX_SHOWN]:
         print(f"Job {_id(ad)} {_ending(ad)}.", file=sys.stderr)
-    if failed:
-        print(f"{len(failed)} of {len(jobs)} job(s) did not succeed.", file=sys.stderr)
-    return 1 if failed else 0
+    if count := max(len(failed), sum(failures.of(jobs.clusters))):  # the history may drop some
+        print(f"{count} of {len(jobs)} job(s) did not succeed.", file=sys.stderr)
+    return 1 if count else 0
 
 
 def interact(pool: Pool, jobs: Submission) -> int:
