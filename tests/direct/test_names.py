@@ -167,6 +167,14 @@ def test_others_see_no_query_or_login():
     assert redacted(image := "docker://debian@sha256:00") == image
 
 
+@pytest.mark.parametrize("end", ["", " why?", " me@h"])
+def test_others_can_be_shown_a_long_list_of_urls(end):
+    """A search from each URL to the end of the list would take hours."""
+    urls = ",".join(f"https://h/data/{number}" for number in range(200_000)) + end
+    assert without_secrets(ClassAd({"TransferInput": urls})).own() == {"TransferInput": urls}
+    assert redacted(f"{urls} https://h/a?s=1") == f"{urls} https://h/a?..."
+
+
 def test_the_signature_is_that_of_amazons_example():
     """From the S3 API reference: GET Bucket Lifecycle, and GET Bucket."""
     keys = Keys("AKIAIOSFODNN7EXAMPLE", "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY")

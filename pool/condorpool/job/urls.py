@@ -25,7 +25,9 @@ _IN_A_LIST = {
 }
 _WITHOUT_QUERY = ("file", "s3")
 """In these, `?` and `#` are parts of the name."""
-_LOGIN, _QUERY = r"(?<=://)[^\s/?]*@(?!sha\d+:)", r"(://[^\s?]*)\?[^\s\"']*[^\s\"':.]"
+_LOGIN = r"(?<=://)[^\s/?]*@(?!sha\d+:)"
+_QUERY = r"(://[^\s?]*)(\?[^\s\"']*[^\s\"':.])?"
+"""It matches without a query too, or a list of URLs would be searched to its end from each."""
 
 
 def is_url(entry: str) -> bool:
@@ -73,7 +75,11 @@ def redacted(text: str) -> str:
     """The text without the logins and queries of its URLs, which may be credentials."""
     if "://" not in text:
         return text
-    return re.sub(_QUERY, r"\1?...", re.sub(_LOGIN, "", text))
+    if "@" in text:
+        text = re.sub(_LOGIN, "", text)
+    if "?" in text:
+        text = re.sub(_QUERY, lambda found: f"{found[1]}?..." if found[2] else found[0], text)
+    return text
 
 
 def find_urls(attribute: str, text: str) -> Iterator[re.Match[str]]:

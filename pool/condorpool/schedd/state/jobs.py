@@ -1,7 +1,7 @@
 """Jobs and their clusters. A job is its cluster's ad plus a small difference."""
 
 from collections import Counter, deque
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -324,10 +324,14 @@ def job_of_manifest(name: str) -> JobId:
     return int(cluster), int(proc)
 
 
+_redacted = lru_cache(16)(redacted)
+"""A cluster's jobs share their values, which may list thousands of URLs."""
+
+
 def without_secrets(ad: ClassAd) -> ClassAd:
     return ClassAd(
         {
-            name: redacted(value) if type(value) is str and "://" in value else value
+            name: _redacted(value) if type(value) is str and "://" in value else value
             for name, value in ad.flat().items()
             if name.lower() not in SECRET
         }
