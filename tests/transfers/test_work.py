@@ -35,9 +35,9 @@ class Worker:
     def __init__(self, directory):
         self.directory, self.blobs, self.fetched, self.jobs = directory, {}, Counter(), 0
         (directory / "cache").mkdir()
-        cache = InputCache(str(directory / "cache"))
-        cache.allow(CAPACITY)
-        self.inputs = Inputs(cache, self)
+        self.cache = InputCache(str(directory / "cache"))
+        self.cache.allow(CAPACITY)
+        self.inputs = Inputs(self.cache, self)
 
     def file(self, size):
         digest = hashlib.sha256(data := os.urandom(size)).hexdigest()
@@ -75,6 +75,15 @@ async def test_one_owner_flushes_only_what_another_has_not_used_lately(
         await worker.run(worker.file(size), owner="bob")
     await worker.run(hers)
     assert worker.fetched[hers.digest] == fetches
+
+
+async def test_a_cache_that_shrinks_takes_from_the_owner_who_is_over_their_share(tmp_path):
+    worker = Worker(tmp_path)
+    await worker.run(hers := worker.file(CAPACITY // 8))
+    await worker.run(*(worker.file(CAPACITY // 8) for _ in range(7)), owner="bob")
+    worker.cache.shrink(CAPACITY // 2)
+    await worker.run(hers)
+    assert worker.fetched[hers.digest] == 1
 
 
 async def test_an_owner_who_has_filled_the_cache_gives_way(tmp_path):

@@ -88,8 +88,9 @@ class InputCache:
 
     def shrink(self, size: int) -> None:
         """Drop blobs until so many bytes are left. Those being read stay readable."""
-        for key in self._giving_way(size, "", 0):
-            self._drop(key)
+        for share in (size // max(1, len(self._held)), 0):
+            for key in self._giving_way(size, share):
+                self._drop(key)
         for key in list(self._cached) if self._size > size else ():
             if self._size > size and self._cached[key].arrived.is_set():
                 self._drop(key)
@@ -127,7 +128,7 @@ class InputCache:
         if size > self.capacity:
             return False
         share = self.capacity // (len(self._held) + (key.owner not in self._held))
-        leaving = self._giving_way(self.capacity - size, key.owner, share)
+        leaving = self._giving_way(self.capacity - size, share, key.owner)
         if self._size - sum(map(_on_disk, leaving)) + size > self.capacity:
             return False
         for each in leaving:
@@ -168,8 +169,8 @@ class InputCache:
             self._drop(key)
         return self._cached.get(key)
 
-    def _giving_way(self, size: int, to: str, share: int) -> list[CacheKey]:
-        """What to drop to come down to `size`, or as near as others' shares allow."""
+    def _giving_way(self, size: int, share: int, to: str = "") -> list[CacheKey]:
+        """What to drop to come down to `size`, or as near as the shares of all but `to` allow."""
         keys: list[CacheKey] = []
         if (excess := self._size - size) > 0:
             lines = (self._beyond(owner, 0 if owner == to else share) for owner in self._unwanted)
