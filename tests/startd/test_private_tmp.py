@@ -63,6 +63,19 @@ def test_nothing_reaches_the_claims_next_job(pool, place):
     assert seen.split()[:-1] == ["1777"]
 
 
+@pytest.mark.parametrize("size", [0, 3_000_000])
+def test_nor_does_what_a_job_writes_beside_its_sandbox(pool, size):
+    script = f"""
+        [ -d ../results ] || {{ mkdir ../results; echo $1 > ../results/answer; }}
+        cat ../results/answer; echo $_CONDOR_SLOT; head -c {size} /dev/zero > data.$1
+    """
+    each = ("arguments = $(Process)", "output = out.$(Process)", "request_cpus = 4")
+    finish(pool, start(pool, script, SANDBOXED, *each, count=3), 3)
+    answers, slots = zip(*(read(pool, f"out.{n}").split() for n in range(3)), strict=True)
+    assert (answers, len(set(slots))) == (("0", "1", "2"), 1)
+    assert [(pool.work / f"data.{n}").stat().st_size for n in range(3)] == [size] * 3
+
+
 def test_only_a_job_that_runs_in_place_has_the_hosts(pool, paths):
     for path in paths:
         path.write_text("host\n")
@@ -89,7 +102,9 @@ def test_what_a_job_names_in_the_hosts_stays(pool, paths):
     assert output.read_text() == "data\n"
 
 
-@pytest.mark.parametrize(("place", "subcode"), [*zip(PLACES, (104, 104, 102), strict=True)])
+@pytest.mark.parametrize(
+    ("place", "subcode"), [*zip(PLACES, (104, 104, 102), strict=True), ("..", 104)]
+)
 def test_files_count_towards_the_jobs_limits(pool, place, subcode):
     script = f"head -c {150 if subcode == 102 else 30}M /dev/zero > {place}/large; sleep 300"
     requests = ("request_disk = 10MB", "request_memory = 128")

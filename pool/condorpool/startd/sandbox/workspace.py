@@ -85,6 +85,14 @@ class Workspace:
         if self._tmp and not self._tmp.is_untouched():
             self._discard_tmp()
 
+    def clear(self, unsent: Sandbox | None) -> None:
+        """Remove what a job has made beside its sandbox, as in `../results`."""
+        kept = [place.path for place in (self._emptied, self._tmp, unsent) if place]
+        with suppress(OSError):
+            for name in os.listdir(self.directory):
+                if (path := f"{self.directory}/{name}") not in kept:
+                    self._execute_directory.discard(path)
+
     def discard(self) -> None:
         self._discard_tmp()
         if self._confinement:

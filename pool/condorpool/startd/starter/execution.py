@@ -42,6 +42,8 @@ class Execution:
     in_any_image: bool = False
     """Whether the worker runs from the runtime, in an image that may lack anything."""
     confinement: Confinement = field(default_factory=Confinement)
+    workspace: str | None = None
+    """The directory above its sandbox, which it can write too, until it is collected."""
     sandbox: Sandbox | None = None
     tmp: PrivateTmp | None = None
     """Its own /tmp, from when it is spawned until it is collected."""
@@ -72,6 +74,13 @@ class Execution:
     """How much of each stream has been sent."""
     blobs: Sources = field(default_factory=dict)
     """Where its large outputs are, by digest."""
+
+    def directories(self) -> list[str]:
+        """Those whose files count as its disk. None lies in another."""
+        paths = [place.path for place in (self.sandbox, self.tmp) if place]
+        if self.workspace is None:
+            return paths
+        return [self.workspace, *(p for p in paths if os.path.dirname(p) != self.workspace)]
 
     def usage(self, user_cpu: float = 0.0, system_cpu: float = 0.0) -> Usage:
         """The attempt's usage so far, given the CPU time of its live processes."""

@@ -206,11 +206,8 @@ class Monitor:
 
     async def _measure_sandboxes(self) -> bool:
         """Returns whether any has grown much."""
-        paths = {
-            each: [place.path for place in (each.sandbox, each.tmp) if place]
-            for each in self._starter.executions.values()
-            if each.sandbox
-        }
+        executions = self._starter.executions.values()
+        paths = {each: each.directories() for each in executions if each.sandbox}
         grown = False
         if paths:
             sizes = await asyncio.wrap_future(

@@ -282,7 +282,7 @@ class Starter:
         name = "dir_{}.{}_{}".format(*stage.key.attempt)
         inputs = [] if execution.in_place or stage.checkpoint else stage.inputs
         sandbox = workspace.new_sandbox(name, stage.job, inputs)
-        execution.sandbox = sandbox
+        execution.sandbox, execution.workspace = sandbox, workspace.directory
         temporary = self.execute_directory.shortened(sandbox.path)
         variables = workspace.variables
         if stage.job.holds(chirp.WANTED):
@@ -493,6 +493,7 @@ class Starter:
             )
             failure = Verdict("held", reason, HoldCode.OUT_OF_RESOURCES, DISK.subcode)
         sandbox, execution.blobs = execution.sandbox, outputs.sources
+        workspace = self._workspaces[execution.stage.claim]
         assert sandbox
         sandbox.close_streams()
         if outputs.sources:
@@ -500,8 +501,10 @@ class Starter:
                 sandbox.move(self.execute_directory.new_name())
         else:
             execution.sandbox = None
-            if not (listing and self._workspaces[execution.stage.claim].recycle(sandbox, listing)):
+            if not (listing and workspace.recycle(sandbox, listing)):
                 self.execute_directory.discard(sandbox.path)
+        workspace.clear(execution.sandbox)
+        execution.workspace = None
         files = list(outputs.files.values())
         self._feed(events.Collected(execution.stage.key, files, failure, disk))
 
