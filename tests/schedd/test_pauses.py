@@ -8,12 +8,16 @@ from condorpool.classad import Expr
 from condorpool.classad.allowance import SHARE, Allowances
 from condorpool.classad.budget import DAEMON_STEPS, METER, STEP_SECONDS, Budget, Meter
 from condorpool.job import Status
+from condorpool.job.universe import LOCAL_UNIVERSE
 from condorpool.schedd.services.commands import Commands
 from condorpool.schedd.services.queries import Queries
 from condorpool.schedd.state.admission import Admission
+from condorpool.schedd.state.local_jobs import MAX_STARTS
 from condorpool.wire.connection import Routes
 from condorpool.wire.identity import Identity, Role
+from condorpool.wire.messages.local import ReportLocalJobs
 from condorpool.wire.messages.queue import Act, NewCluster, QueryJobs, Selection, SummarizeJobs
+from condorpool.wire.messages.worker import JobEnded
 from tests.schedd.test_awkward import Rig
 
 COSTLY = 'regexp("^([a-z]|[a-z][a-z])+$", strcat("%s", ClusterId, ProcId))' % ("ab" * 30)
@@ -36,12 +40,46 @@ def in_line(cluster):
     return sum(job.idle_list is not None for job in cluster.jobs.values())
 
 
-def add_bobs_job(rig):
+def add_bobs_job(rig, **ad):
     admission = Admission("s", "bob", "example", rig.now, 1)
-    list(admission.add(NewCluster(id := next(rig.ids), [{}], {})))
+    list(admission.add(NewCluster(id := next(rig.ids), [{}], ad)))
     rig.queue.add(admission.clusters[id])
     list(rig.state.sort_backlog())
     return rig.queue.find((id, 0))
+
+
+def test_owners_take_turns_when_their_jobs_are_due(rig):
+    soon = int(rig.now) + 10
+    cluster = rig.submit({"DeferralTime": soon}, [{}] * JOBS).cluster
+    bobs = add_bobs_job(rig, DeferralTime=soon + 1)
+    rig.now += 10
+    next(work := rig.state.check_claims())
+    rig.now += 1
+    while not bobs.idle_list:
+        next(work)
+    assert in_line(cluster) <= 2
+    list(work)
+    assert in_line(cluster) == JOBS
+
+
+@pytest.mark.parametrize("late", [0, 1000])
+def test_costly_deferral_times_fall_due_at_their_owners_pace(rig, late):
+    when = int(rig.now) + 100
+    time = Expr(f"{COSTLY} =?= 5 ? 0 : {when}".replace("ab" * 30, "ab" * 10))
+    cluster = rig.submit({"DeferralTime": time}, [{}] * JOBS).cluster
+    bobs = add_bobs_job(rig, DeferralTime=when + late)
+    for _ in range(99):
+        tick(rig, 1)
+    assert len(rig.queue.autoclusters.timers.times) == JOBS + 1
+    before = METER.steps
+    tick(rig, 1 + late)
+    assert bobs.idle_list
+    assert 0 < METER.steps - before <= 3 * DAEMON_STEPS
+    for _ in range(99):
+        tick(rig, 1)
+    assert all(
+        job.status == Status.HELD if late else job.idle_list for job in cluster.jobs.values()
+    )
 
 
 @pytest.mark.parametrize("name", ["RequestMemory", "JobPrio", "IsNoopJob"])
@@ -82,6 +120,21 @@ def test_costly_endings_pause_their_owners_starts(rig, name):
     tick(rig, 2)
     (report,) = rig.state.demand.take()
     assert [(each.id, each.idle) for each in report.wants] == [(want, left)]
+
+
+def test_costly_endings_of_local_jobs_pause_their_owners_starts(rig):
+    ad = {"JobUniverse": LOCAL_UNIVERSE, "OnExitHold": Expr(COSTLY)}
+    mailbox, ended = rig.submit(ad, [{}] * JOBS).cluster.mailbox, []
+
+    def report():
+        report = ReportLocalJobs(mailbox.courier, "laptop", [], [*ended])
+        starts = rig.state.local.answer(mailbox, report).start
+        ended[:] = (JobEnded(each.attempt, "exited", 1.0, exit_code=0) for each in starts)
+        return len(starts)
+
+    assert 0 < sum(report() for _ in range(JOBS)) <= 2 * MAX_STARTS
+    tick(rig, 10)
+    assert report() == MAX_STARTS
 
 
 @pytest.mark.parametrize("kind", [QueryJobs, SummarizeJobs, Act])

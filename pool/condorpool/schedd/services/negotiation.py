@@ -13,7 +13,7 @@ from condorpool.schedd.context import Schedd
 from condorpool.schedd.state.autoclusters import Autocluster
 from condorpool.schedd.state.jobs import without_secrets
 from condorpool.util.backoff import Backoff
-from condorpool.util.timeslice import in_slices, run_sliced
+from condorpool.util.timeslice import in_slices
 from condorpool.wire.codec import pack
 from condorpool.wire.connection import Connection, Routes
 from condorpool.wire.errors import WireError
@@ -92,7 +92,8 @@ class Negotiation:
     async def tick(self) -> None:
         while True:
             await asyncio.sleep(ROUTINE_INTERVAL)
-            await run_sliced(self._state.check_claims())
+            async for _ in in_slices(self._state.check_claims()):
+                self._news.set()  # a job that is due does not wait for all the others
             self._news.set()
 
     def _has_backlog(self) -> bool:

@@ -6,7 +6,8 @@ jobs are costly to sort has pauses, in which all of their jobs that need sorting
 """
 
 from collections import OrderedDict, deque
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Iterator, Set
+from contextlib import contextmanager
 from itertools import count, islice
 from typing import NamedTuple
 
@@ -156,13 +157,29 @@ class Autoclusters:
             if owner not in self.backlog.paused:
                 steps, began = METER.steps, METER.clock()
                 self._put_in_line(job, first)
-                if METER.steps != steps and self._allowances.charge(
-                    owner, METER.cost_since(steps, began)
-                ):
-                    self.backlog.pause(owner)
+                if METER.steps != steps:
+                    self._charge(owner, steps, began)
                 return
             self.backlog.paused[owner].append(job)
         self._leave_line(job)
+
+    def due(self) -> Iterator[Job]:
+        """The jobs whose timers are due. Those of an owner who has a pause wait for its end."""
+        return self.timers.due(lambda owner: owner in self.backlog.paused)
+
+    @contextmanager
+    def charging(self, owner: str) -> Iterator[None]:
+        """Costly evaluations in here count as those of sorting do."""
+        steps, began = METER.steps, METER.clock()
+        try:
+            yield
+        finally:
+            if METER.steps != steps:
+                self._charge(owner, steps, began)
+
+    def _charge(self, owner: str, steps: int, began: float) -> None:
+        if self._allowances.charge(owner, METER.cost_since(steps, began)):
+            self.backlog.pause(owner)
 
     def _leave_line(self, job: Job) -> None:
         if job.idle_list:

@@ -19,7 +19,7 @@ from condorpool.schedd.state.queue import Queue
 
 def check_timers(queue: Queue, lifecycle: Lifecycle) -> Iterator[None]:
     """Put in line those whose time has come, and hold or reschedule those that have missed it."""
-    while job := queue.autoclusters.timers.take_due():
+    for job in queue.autoclusters.due():
         if verdict := _review(queue, job):
             lifecycle.hold_or_remove(job, verdict)
         job.repack()
@@ -29,7 +29,8 @@ def check_timers(queue: Queue, lifecycle: Lifecycle) -> Iterator[None]:
 def _review(queue: Queue, job: Job) -> Verdict | None:
     ad, now = job.ad, queue.now
     try:
-        deferral = deferral_of(ad, now)
+        with queue.autoclusters.charging(job.cluster.owner):
+            deferral = deferral_of(ad, now)
     except Error as error:
         reason = f"The job has no valid time to start: {error}"
         return Verdict("hold", reason, HoldCode.INVALID_CRON_SETTINGS)

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from condorpool.classad import ClassAd, Expr, unparse
+from condorpool.classad.allowance import Allowances
 from condorpool.classad.budget import METER
 from condorpool.config import Config
 from condorpool.job import Status
@@ -37,6 +38,7 @@ class LocalJobs:
         self._stops: dict[Job, tuple[StopReason, bool]] = {}
         self._to_judge: set[Job] = set()
         self._start: dict[int, Expr | None] = {}
+        self._allowances = Allowances(queue.clock.steady)
 
     def configure(self, config: Config) -> None:
         self._start = {universe: config.expr(knob) for universe, knob in _KNOBS.items()}
@@ -67,6 +69,8 @@ class LocalJobs:
         self._to_judge.discard(job)
 
     def answer(self, mailbox: Mailbox, report: ReportLocalJobs) -> LocalOrders:
+        """No job starts while its owner has a pause for costly evaluations."""
+        steps, began = METER.steps, METER.clock()
         ours, running = dict(self._running.get(mailbox, {})), dict(report.running)
         results = {result.attempt: result for result in report.ended}
         for attempt, job in ours.items():
@@ -81,8 +85,11 @@ class LocalJobs:
         orders = LocalOrders([], list(filter(None, stops)))
         # An attempt that this queue does not know, as after a restore, has to end first.
         busy = {attempt[:2] for attempt in running}
-        for job in self._choose(mailbox, report.host, busy):
-            orders.start.append(self._dispatch(job, report.host))
+        if not self._allowances.pause(mailbox.owner):
+            for job in self._choose(mailbox, report.host, busy):
+                orders.start.append(self._dispatch(job, report.host))
+        if METER.steps != steps:
+            self._allowances.charge(mailbox.owner, METER.cost_since(steps, began))
         orders.gone = [id for id in report.clusters if id not in self._queue.clusters]
         return orders
 

@@ -1,6 +1,6 @@
 """The times at which idle jobs that start at a set time have to be looked at again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from sortedcontainers import SortedList
 
@@ -16,7 +16,7 @@ class Timers:
     def __init__(self, wall: Callable[[], float]) -> None:
         self.times: dict[Job, int] = {}
         self._wall = wall
-        self._in_order: SortedList[tuple[int, JobId, Job]] = SortedList()
+        self._by_owner: dict[str, SortedList[tuple[int, JobId, Job]]] = {}
 
     def admit(self, job: Job) -> bool:
         """Whether the job may be in line now. Its timer is set for when that changes."""
@@ -35,15 +35,25 @@ class Timers:
             is_admitted = now >= deferral.earliest
             due = deferral.latest + 1 if is_admitted else deferral.earliest
         self.times[job] = due
-        self._in_order.add((due, job.id, job))
+        if (owner := job.cluster.owner) not in self._by_owner:
+            self._by_owner[owner] = SortedList()
+        self._by_owner[owner].add((due, job.id, job))
         return is_admitted
 
     def cancel(self, job: Job) -> None:
         if (due := self.times.pop(job, None)) is not None:
-            self._in_order.remove((due, job.id, job))
+            (own := self._by_owner[job.cluster.owner]).remove((due, job.id, job))
+            if not own:
+                del self._by_owner[job.cluster.owner]
 
-    def take_due(self) -> Job | None:
-        if not self._in_order or self._in_order[0][0] > self._wall():
-            return None
-        self.cancel(job := self._in_order[0][2])
-        return job
+    def due(self, is_paused: Callable[[str], bool]) -> Iterator[Job]:
+        """Takes the timers that are due, each owner's in turn. All may change between two."""
+
+        def is_due(owner: str) -> bool:
+            own = self._by_owner.get(owner)
+            return own is not None and own[0][0] <= self._wall() and not is_paused(owner)
+
+        while owners := list(filter(is_due, self._by_owner)):
+            for owner in filter(is_due, owners):
+                self.cancel(job := self._by_owner[owner][0][2])
+                yield job
