@@ -149,6 +149,7 @@ async def test_a_costly_constraint_has_pauses(rig, monkeypatch, kind):
     monkeypatch.setattr("condorpool.schedd.pacing.asyncio", SimpleNamespace(sleep=sleep))
     schedd = SimpleNamespace(
         queue=rig.queue,
+        state=rig.state,
         committer=SimpleNamespace(flushed=nothing, check=lambda: None),
         allowances=Allowances(lambda: rig.now),
         store=SimpleNamespace(dag_actions=list),
