@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -66,8 +67,15 @@ def test_a_dag_outlives_its_submitter_and_its_access_point_and_is_rescued(
     done = run(pool, "condor_submit_dag", "--detach", pool.work / "two.dag")
     there = copy_of(done)
     assert b"sesame" not in (there / "two.dag.dagman.journal").read_bytes()
-    for flags in (["--detach"], []):
-        again = run(pool, "condor_submit_dag", *flags, "two.dag", check=False)
+    run(pool, "condor_transfer_data", cluster_of(done))
+    (pool.work / "below").mkdir()
+    for directory, *command in (
+        (".", "condor_submit_dag", "--detach", "two.dag"),
+        (".", "condor_submit_dag", "two.dag"),
+        (".", "condor_submit", "two.dag.condor.sub"),
+        ("below", "condor_submit_dag", "../two.dag"),
+    ):
+        again = run(pool, *command, check=False, cwd=pool.work / directory)
         assert "is running already" in again.stderr
 
     wait_for((there / "A.out").exists)
@@ -96,6 +104,36 @@ def test_a_dag_outlives_its_submitter_and_its_access_point_and_is_rescued(
     run(pool, "condor_submit_dag", "--detach", "-wait", "-force", "two.dag")
     assert [path.name for path in pool.work.glob("*.rescue*")] == ["two.dag.rescue001.old"]
     wait_until_home(pool)
+
+
+def test_a_run_at_home_knows_of_a_detached_one_whose_results_are_still_to_come(copy, pool):
+    pool.write("a.dag", "JOB A {\nshell = true\n}")
+    copy.update()
+    copy.state_dir.mark("retrievals", copy.name)  # and no agent, as after a reboot
+    Path(copy.record.root, "a.dag.rescue001").write_text("DONE A\n")
+    assert "Running rescue DAG" in run(pool, "condor_submit_dag", "-wait", "a.dag").stdout
+    wait_until_home(pool)
+
+
+def test_a_dag_that_is_detached_twice_at_once_runs_once(alice, pool):
+    pool.write("slow.sub", "include command : sleep 1\nshell = sleep 600\nqueue")
+    pool.write("a.dag", "JOB A slow.sub")
+    with ThreadPoolExecutor() as threads:
+        command = ("condor_submit_dag", "--detach", "a.dag")
+        both = [threads.submit(run, pool, *command, check=False) for _ in range(2)]
+    first, second = sorted((each.result() for each in both), key=lambda done: done.returncode)
+    assert f"is running already, as job {cluster_of(first)}" in second.stderr
+    run(pool, "condor_rm", cluster_of(first))
+    wait_until_home(pool)
+
+
+def test_results_come_home_of_jobs_that_a_detached_job_has_left_behind(copy, alice, pool):
+    pool.write("sub/job.sub", "shell = true\nhold = true\nqueue")
+    copy.update()
+    assert not copy.has_jobs()
+    left = cluster_of(alice.run(f"cd {copy.record.root}/sub && condor_submit job.sub"))
+    assert copy.has_jobs()
+    run(pool, "condor_rm", left)
 
 
 def test_a_detached_dag_is_held_and_removed_from_the_laptop(alice, pool):
@@ -179,6 +217,37 @@ def test_nothing_newer_is_replaced_and_nothing_is_deleted_at_home(copy, pool):
     assert copy.fetch().files == 0
 
 
+def test_the_copy_keeps_no_outdated_input(copy, pool):
+    for name in ("one", "two", "raw"):  # as an archive unpacks them
+        os.utime(pool.write(name, name), (1000, 1000))
+    shutil.copy2(pool.work / "one", pool.work / "input")
+    copy.update()
+    there = Path(copy.record.root)
+    shutil.copy2(pool.work / "two", pool.work / "input")
+    pool.write(".condorignore", "raw\none")
+    pool.write("raw", "edited")
+    copy.update()
+    assert (there / "input").read_text() == "two"
+    assert [name for name in ("one", "raw") if (there / name).exists()] == ["one"]
+
+    os.link(pool.work / "two", pool.work / "alias")  # which is no edit
+    with (there / "two").open("r+") as held_by_a_job:
+        copy.update()
+        held_by_a_job.write("result")
+    (pool.work / "alias").unlink()
+    assert copy.fetch().notes == []
+    assert (pool.work / "two").read_text() == "result"
+
+
+def test_an_ignored_result_stays_in_the_copy_beside_an_older_one_at_home(copy, pool):
+    pool.write(".condorignore", "out")
+    pool.write("out", "older")
+    copy.update()
+    (result := Path(copy.record.root, "out")).write_text("result")
+    copy.update()
+    assert result.read_text() == (pool.work / "out.detached").read_text() == "result"
+
+
 def test_links_odd_names_and_ignored_files(copy, pool, tmp_path_factory):
     outside = tmp_path_factory.mktemp("outside")
     (outside / "data").write_text("data")
@@ -228,9 +297,10 @@ def test_a_copy_that_is_cut_off_leaves_no_part_of_a_file_and_is_taken_up(copy, a
     there = Path(copy.record.root)
     assert [path.name for path in there.glob("[a-z]*")] == ["a"]
     copy.progress = lambda *_: None
+    (pool.work / "a").rename(pool.work / "c")
     assert copy.update() == []
     assert (there / "b").read_bytes() == data
-    assert sorted(os.listdir(there)) == sorted(os.listdir(pool.work)) == ["a", "b"]
+    assert sorted(os.listdir(there)) == sorted(os.listdir(pool.work)) == ["b", "c"]
 
 
 def test_a_huge_directory_and_a_full_home_are_refused_before_the_copy(

@@ -87,8 +87,12 @@ class Server:
                 if not protocol.receive_file(self._frames, draft):
                     raise OSError("it was rewritten while it was copied")
                 tree.finish(draft, frame.entry)
+                # A file that is the same stays, as a job may have it open.
+                is_alike = frame.expected and frame.expected.outline == frame.entry.outline
+                is_the_same = is_alike and tree.has_content(path, draft)
                 self._require_unchanged(frame)
-                tree.place(path, frame.entry, draft)
+                if not is_the_same:
+                    tree.place(path, frame.entry, draft)
         self._written[path] = tree.entry(path) or frame.entry
 
     def _require_unchanged(self, put: Put) -> None:
@@ -97,8 +101,8 @@ class Server:
             raise OSError("it has just changed on the access point; try again")
 
     def _note(self, path: bytes, error: OSError) -> None:
-        text = f"{path.decode(errors='replace')}: {error.strerror or error}"
-        self._problems += [text][: MAX_PROBLEMS - len(self._problems)]
+        if len(self._problems) < MAX_PROBLEMS:
+            self._problems.append(f"{path.decode(errors='replace')}: {error.strerror or error}")
 
     def _done(self) -> Done:
         done, self._problems, self._written = Done(self._problems), [], {}

@@ -94,17 +94,14 @@ def main(argv: list[str]) -> int:
 
             with detached.submitting(arguments) as marked:
                 return _run(pool, options_of(marked), marked)
-        if pool.profile.options.access_point:
-            return _run(pool, options, arguments)
-        if arguments.has("detach"):
-            return _detach(pool, options, arguments)
-        _require_not_detached(pool, options)
+        if arguments.has("detach") and not pool.profile.options.access_point:
+            return detach(pool, "submit_dag", options, arguments)
         return _run(pool, options, arguments)
 
 
 def _run(pool: Pool, options: Options, arguments: Arguments) -> int:
     paths = Paths.of(options, os.getcwd())
-    if cluster := _running_already(pool, options, may_run=arguments.has("wait")):
+    if arguments.has("wait") and (cluster := _running_already(pool, options, may_run=True)):
         print(f"{options.files[0]} is running already; waiting for job {cluster}.", flush=True)
     else:
         plan = submit(pool, options, arguments)
@@ -119,28 +116,38 @@ def _run(pool: Pool, options: Options, arguments: Arguments) -> int:
     return wait(pool, cluster, paths) if arguments.has("wait") else 0
 
 
-def _detach(pool: Pool, options: Options, arguments: Arguments) -> int:
+def detach(
+    pool: Pool, command: str, options: Options, arguments: Arguments, stdin: str = ""
+) -> int:
+    """Have `command` submit the DAG on the access point, unless it runs from somewhere else."""
     from condorpool.cli.submitting import detaching
 
     _running_already(pool, options, may_run=False)
-    if not arguments.has("wait"):
-        _require_not_detached(pool, options)
+    _catch_up_with_copies(pool, options, but=os.getcwd() if arguments.has("wait") else "")
     launch.read_dag(options, submission.context_without_pool())  # fails before anything is copied
     launch.rescue_unfinished_run(Paths.of(options, os.getcwd()))
-    return detaching.detach(pool, "submit_dag", arguments)
+    return detaching.detach(pool, command, arguments, stdin)
 
 
-def _require_not_detached(pool: Pool, options: Options) -> None:
+def _catch_up_with_copies(pool: Pool, options: Options, but: str = "") -> None:
+    """Raise `DagError` if the DAG runs in the copy of a directory that holds it, other than `but`.
+
+    Otherwise fetch what is still to come from there, which says which nodes are done.
+    """
     if not os.path.isdir(StateDir(pool.profile, pool.schedd).path("detached")):
         return
+    from condorpool.cli.submitting import detaching
     from condorpool.client.detached.copy import Copy
 
-    if copy := Copy.existing(pool, os.getcwd()):
-        there = replace(options, files=[os.path.relpath(options.files[0])])
-        if cluster := _running(pool, Paths.of(there, copy.record.root)):
+    for copy, path in Copy.holding(pool, options.files[0]):
+        if copy.record.directory == but:
+            continue
+        if cluster := _running(pool, Paths.of(replace(options, files=[path]), copy.record.root)):
             raise DagError(
                 f"{options.files[0]} is running already, as job {cluster}, on your access point"
             )
+        if copy.is_awaited() and not options.force and detaching.fetch(copy).problems:
+            raise DagError("the results of its detached run must come home first; or add -force")
 
 
 def parse(argv: list[str]) -> Arguments:
@@ -158,8 +165,15 @@ def check(options: Options, arguments: Arguments) -> Dag:
 
 def submit(pool: Pool, options: Options, arguments: Arguments, *, from_file: bool = False) -> Plan:
     """Start the DAG. `from_file` says that the arguments are those in its `FILE.condor.sub`."""
-    if from_file:
+    _catch_up_with_copies(pool, options)
+    state_dir = StateDir(pool.profile, pool.schedd)
+    state_dir.mailbox()  # makes the directory
+    with locks.exclusive(state_dir.path("submit-dag.lock")):
         _running_already(pool, options, may_run=False)
+        return _launch(pool, options, arguments, from_file)
+
+
+def _launch(pool: Pool, options: Options, arguments: Arguments, from_file: bool) -> Plan:
     context = submission.context_of(pool, {**users_environment(), **_inserted(arguments)})
     plan = launch.launch(
         options,

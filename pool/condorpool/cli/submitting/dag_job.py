@@ -15,7 +15,8 @@ _DAGMANS_OWN = """universe executable transfer_executable arguments environment 
 def read(description: Description, context: Context) -> tuple[Expansion, Arguments]:
     """The job as it is written, and the arguments of `condor_submit_dag` that mean the same."""
     unchecked = description.setting({"transfer_executable": "false"})
-    clusters = unchecked.expand(context, lambda: 1).clusters
+    # Its `log` is not used, and may be on the other side of a `--detach`.
+    clusters = unchecked.expand(context._replace(check_files=False), lambda: 1).clusters
     ad = ClassAd(clusters[0].ad if clusters else {})
     argv = ["-insert_env", quote_environment(environment_of(ad))]
     for line in (*description.first_lines, *description.text.splitlines(), *description.last_lines):

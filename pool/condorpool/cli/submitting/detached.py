@@ -33,7 +33,7 @@ class NotCopied(Error):
     """A job names a place that its detached directory does not include."""
 
     def __init__(self, path: str, origin: str) -> None:
-        is_inside = f"{path}/".startswith(f"{origin}/")
+        is_inside = _is_in(path, origin)
         remedy = (
             "Name it by a relative path" if is_inside else "Move it in, or link to it from there"
         )
@@ -70,7 +70,7 @@ def check_jobs(clusters: list[Cluster], context: Context, origin: str) -> None:
             places.update(_places_of(job))
             inputs.update(source.path for source in sources_of(job))
     for place in sorted(map(os.path.realpath, places)):
-        if not _is_kept(place, root, context):
+        if not _is_kept(place, root, context, origin):
             raise NotCopied(_as_named(place, root, origin), origin)
     _check_inputs(sorted(inputs), context, origin)
 
@@ -100,8 +100,8 @@ def check_dag(plan: Plan, context: Context, origin: str) -> None:
             *node.appended.values(),
             *(w for s in scripts for w in s),
         ]
-        if named := next((word for word in words if f"{origin}/" in word), None):
-            raise NotCopied(named[named.index(origin) :], origin)
+        for word in words:
+            _require_no_mention(word, origin)
         leaving = tuple(word for word in words if word.startswith(("/", "..")))
         distinct[node.directory, node.source, leaving, tuple(s[0] for s in scripts)] = node
     for (*_, programs), node in islice(distinct.items(), MAX_NODES):
@@ -114,22 +114,30 @@ def check_dag(plan: Plan, context: Context, origin: str) -> None:
         try:
             clusters = jobs.expand(lenient, macros, context._replace(check_files=False), 1).clusters
         except Error as error:
-            if origin in str(error):
-                raise NotCopied(origin + str(error).partition(origin)[2], origin) from error
+            _require_no_mention(str(error), origin)
         else:
             check_jobs(clusters, context, origin)
+
+
+def _require_no_mention(text: str, origin: str) -> None:
+    """Of the user's own directory. A longer path or a URL that contains its name is another."""
+    if origin in text and (found := re.search(rf"(?<![\w./-]){re.escape(origin)}(/.*|$)", text)):
+        raise NotCopied(found[0], origin)
 
 
 def _check_inputs(paths: Iterable[str], context: Context, origin: str) -> None:
     root = os.getcwd()
     for path in (os.path.realpath(each) for each in paths if each.startswith("/")):
         is_at_home = _is_in(path, os.path.dirname(root)) or _is_in(path, origin)
-        if not _is_kept(path, root, context) and (is_at_home or not os.path.exists(path)):
+        is_there = not is_at_home and os.path.exists(path)
+        if not (is_there or _is_kept(path, root, context, origin)):
             raise NotCopied(_as_named(path, root, origin), origin)
 
 
-def _is_kept(path: str, root: str, context: Context) -> bool:
-    return _is_in(path, root) or bool(volume_of(path, context.shared_volumes or {}))
+def _is_kept(path: str, root: str, context: Context, origin: str) -> bool:
+    """A shared volume may have the name of the user's own directory, and other files."""
+    is_shared = bool(volume_of(path, context.shared_volumes or {}))
+    return _is_in(path, root) or (is_shared and not _is_in(path, origin))
 
 
 def _is_in(path: str, directory: str) -> bool:

@@ -1,16 +1,14 @@
 """`--detach` on the submitter's machine: copy the directory, and submit on the access point."""
 
 import os
-import re
 import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
-from itertools import islice
 
 from condorpool.cli import terminal
 from condorpool.cli.commands.shell import say_why_waiting
 from condorpool.cli.options import Arguments, UsageError
+from condorpool.cli.submitting.detached_environment import named_variables
 from condorpool.client.detached.copy import RETRIEVALS, Copy, Fetched
 from condorpool.client.pool import Pool
 from condorpool.client.profile import state_home
@@ -20,35 +18,30 @@ from condorpool.views.progress import TransferBar
 from condorpool.wire.errors import WireError
 
 _PATH_FLAGS = ("file", "config", "outfile_dir", "rescuefile")
-_OF_THE_MACHINE = re.compile(r"PATH|HOME|USER|LOGNAME|SHELL|PWD|TMPDIR|HOSTNAME|_?CONDORPOOL_.*")
-_NAMING = re.compile(r"\$ENV\((\w+)|^[ \t]*(?:getenv[ \t]*=|ENV[ \t]+GET\b)(.*)", re.I | re.M)
-_DESCRIPTIONS = (".sub", ".submit", ".dag", ".condor")
-_MAX_DESCRIPTIONS, _MAX_TEXT = 1000, 1 << 20
 
 
 def detach(pool: Pool, command: str, arguments: Arguments, stdin: str = "") -> int:
     """Run `command` with these arguments in the copy, and return its status."""
     directory = os.getcwd()
-    if flags := arguments.all("interactive", "spool"):
-        raise UsageError(f"--detach cannot go with -{flags[0].name}")
-    if arguments.all("detach")[-1].qualifier not in ("", "all"):
+    if (qualifier := arguments.all("detach")[-1].qualifier) not in ("", "all"):
         raise UsageError("write --detach, or --detach:all to copy a directory of any size")
     _require_own_directory(directory)
     argv = [*_argv(arguments, directory), f"-detached-from={directory}"]
     words = [_relative(word, directory) for word in arguments.words]
-    variables = [f"{name}={value}" for name, value in _named_variables(argv, words, stdin)]
     copy = Copy.of(pool, directory)
     assert copy.state_dir
     copy.waiting = say_why_waiting
     with locks.share(copy.lock("submit")):
         with TransferBar("Copying") as bar:
             copy.progress = bar.show
-            notes = copy.update(any_size=bool(arguments.all("detach")[-1].qualifier))
+            notes = copy.update(any_size=qualifier == "all")
         copy.progress = lambda *_: None
         say(notes)
         with copy.state_dir.submitting(0, [directory]):
             copy.state_dir.mark(RETRIEVALS, copy.name)
             os.utime(copy.state_dir.path(RETRIEVALS, copy.name))
+        files = map(os.fsdecode, copy.record.agreed)
+        variables = named_variables([stdin, *argv, *words], files)
         root = shlex.quote(copy.record.root)
         line = shlex.join(["env", *variables, "condorpool", command, *argv, "--", *words])
         with pool.access_point.shell(f"mkdir -p {root} && cd {root} && exec {line}") as session:
@@ -109,28 +102,3 @@ def _relative(word: str, directory: str) -> str:
         if (relative := os.path.relpath(path, directory)).partition("/")[0] != "..":
             return relative
     raise Error(f"--detach copies only the current directory, and {word} is outside it")
-
-
-def _named_variables(argv: list[str], words: list[str], stdin: str) -> Iterator[tuple[str, str]]:
-    """Those that the descriptions ask for by name. The rest may be secrets, and stay here."""
-    texts = [stdin, *argv, *words, *map(_start_of, [*argv, *words, *_descriptions()])]
-    found = (match for text in texts for match in _NAMING.findall(text))
-    names = {name for match in found for name in re.findall(r"\w+", " ".join(match))}
-    for name, value in os.environ.items():
-        is_knob = name.upper().startswith("_CONDOR_")
-        if (name in names or is_knob) and not _OF_THE_MACHINE.fullmatch(name):
-            yield name, value
-
-
-def _descriptions() -> Iterator[str]:
-    files = (os.path.join(top, name) for top, _, names in os.walk(".") for name in names)
-    nearest = islice(files, 50 * _MAX_DESCRIPTIONS)
-    return islice((each for each in nearest if each.endswith(_DESCRIPTIONS)), _MAX_DESCRIPTIONS)
-
-
-def _start_of(path: str) -> str:
-    with suppress(OSError, ValueError):
-        if os.path.isfile(path):
-            with open(path, encoding="utf-8-sig", errors="replace") as file:
-                return file.read(_MAX_TEXT)
-    return ""

@@ -49,10 +49,17 @@ def submit(pool: Pool, arguments: Arguments) -> int:
 
 
 def detach(pool: Pool, arguments: Arguments) -> int:
-    from condorpool.cli.submitting import detaching
+    from condorpool.cli.commands import submit_dag
+    from condorpool.cli.submitting import dag_job, detaching
 
+    if flags := arguments.all("interactive", "spool", "remote"):
+        raise UsageError(f"--detach cannot go with -{flags[0].name}")
     description = _description(arguments)
     stdin = description.text if description.name == _STDIN else ""
+    if description.is_dags:
+        _, dag_arguments = dag_job.read(description, submission.context_of(pool))
+        options = submit_dag.options_of(dag_arguments)
+        return submit_dag.detach(pool, "submit", options, arguments, stdin)
     return detaching.detach(pool, "submit", arguments, stdin)
 
 

@@ -9,6 +9,7 @@ Each machine has its own for a schedd: `schedd-0` for the first, then `schedd-0.
     courier.lock  held while an agent runs, but for the pauses of one that is cut off
     paused.lock   shared during those pauses
     submit.lock   shared during each submit, and claimed by an agent that wants to exit
+    submit-dag.lock  held from the check that a DAG is not in the queue until it is
     unlogged/N    cluster N is queued, and its submit events may not be in its log yet
     dags/N        DAG N needs a runner, which holds a lock on this file and finally deletes it
     dag-events.N  the events of DAG N, for its runner

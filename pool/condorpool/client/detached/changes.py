@@ -35,6 +35,15 @@ class Sending(NamedTuple):
     put: list[bytes]
 
 
+def arrived(sent: Mapping[bytes, Entry], there: Mapping[bytes, Entry]) -> dict[bytes, Agreed]:
+    """What the copy has of a send that was cut off. It must not be taken for results."""
+    return {
+        path: Agreed(entry, there[path])
+        for path, entry in sent.items()
+        if path in there and there[path].outline == entry.outline
+    }
+
+
 def to_fetch(
     agreed: Mapping[bytes, Agreed], there: Mapping[bytes, Entry], here: Look | None = None
 ) -> list[bytes]:
@@ -47,7 +56,7 @@ def to_fetch(
 
 
 def may_replace(agreed: Agreed, here: Entry | None) -> bool:
-    return here is None or (here == agreed.here and here != DIRECTORY)
+    return here is None or (here != DIRECTORY and _is_unedited(agreed, here))
 
 
 def outdated_rescue_files(
@@ -61,7 +70,7 @@ def outdated_rescue_files(
         path
         for path, was in agreed.items()
         if path not in there and path + b".old" in there and _RESCUE.fullmatch(path)
-        if was.here and here(path) == was.here
+        if _is_unedited(was, here(path))
     ]
 
 
@@ -71,11 +80,15 @@ def to_send(
     there: Mapping[bytes, Entry],
     here: Look,
 ) -> Sending:
-    """What makes the copy like the directory, once its own changes have been fetched."""
+    """What makes the copy like the directory, once its own changes have been fetched.
+
+    An ignored file that the user has edited is removed too, so that no job reads its old content.
+    """
     remove = [
         path
         for path, was in agreed.items()
-        if was.here and was.there and there.get(path) == was.there and not here(path)
+        if was.there and there.get(path) == was.there
+        if path not in listed and _is_outdated(was, here(path))
     ]
     put = [
         path
@@ -83,3 +96,14 @@ def to_send(
         if path not in there or entry != agreed.get(path, NEVER).here
     ]
     return Sending(sorted(remove, reverse=True), put)
+
+
+def _is_outdated(agreed: Agreed, here: Entry | None) -> bool:
+    """Whether the user has deleted or edited what the copy has, where that is not to be sent."""
+    if not here:
+        return bool(agreed.here or agreed.aside)
+    return bool(agreed.here) and not agreed.aside and not _is_unedited(agreed, here)
+
+
+def _is_unedited(agreed: Agreed, here: Entry | None) -> bool:
+    return bool(here and agreed.here and here.outline == agreed.here.outline)

@@ -8,7 +8,6 @@ The agent's state directory has, for each copy:
     retrievals/NAME        results are still to come; the retriever holds a lock on it
 """
 
-import filecmp
 import os
 import re
 from collections import Counter
@@ -16,7 +15,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from hashlib import sha256
 from io import BufferedWriter
-from itertools import chain, count, islice
+from itertools import chain, count, islice, product
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
@@ -51,6 +51,8 @@ class Record(msgspec.Struct):
     root: str = ""
     """The copy's path on the access point."""
     agreed: dict[bytes, Agreed] = {}
+    sent: dict[bytes, Entry] = {}
+    """What was sent, until the access point has confirmed it or been scanned again."""
 
 
 class Fetched(NamedTuple):
@@ -89,18 +91,26 @@ class Copy:
         return cls(pool, name, "", state_dir) if is_known else None
 
     @classmethod
-    def existing(cls, pool: Pool, directory: str) -> "Copy | None":
-        """None if the directory has never been detached. Nothing is made."""
-        state_dir = StateDir(pool.profile, pool.schedd)
-        if not state_dir.entries(RECORDS):
-            return None
-        names = (_name_of(each, directory) for each in mailboxes(pool.profile, pool.schedd))
-        return next(filter(None, (cls.named(pool, state_dir, name) for name in names)), None)
+    def holding(cls, pool: Pool, file: str) -> Iterator[tuple["Copy", str]]:
+        """This machine's copies of the directories above a file, and its path in each."""
+        state_dir, boxes = StateDir(pool.profile, pool.schedd), mailboxes(pool.profile, pool.schedd)
+        given = Path(os.path.abspath(file))
+        for path in dict.fromkeys([given, given.parent.resolve() / given.name]):
+            for directory, mailbox in product(path.parents, boxes):
+                if copy := cls.named(pool, state_dir, _name_of(mailbox, str(directory))):
+                    yield copy, str(path.relative_to(directory))
+
+    def is_awaited(self) -> bool:
+        """Whether results are still to come."""
+        assert self.state_dir
+        return os.path.exists(self.state_dir.path(RETRIEVALS, self.name))
 
     def has_jobs(self) -> bool:
-        """Whether any that was submitted from the copy is still to end."""
-        here = f"{DETACHED} =?= {unparse(self.record.root)} && JobStatus != {Status.COMPLETED:d}"
-        ads = self._pool.jobs(self._pool.user, constraint=here, attributes="ClusterId", limit=1)
+        """Whether any is still to end that was detached, or that such a job submitted there."""
+        root, below = unparse(self.record.root), unparse(f"{self.record.root}/")
+        is_here = f'{DETACHED} =?= {root} || substr(strcat(Iwd, "/"), 0, size({below})) =?= {below}'
+        wanted = f"({is_here}) && JobStatus != {Status.COMPLETED:d}"
+        ads = self._pool.jobs(self._pool.user, constraint=wanted, attributes="ClusterId", limit=1)
         return bool(list(ads))
 
     def fetch(self, *, also_missing: bool = False) -> Fetched:
@@ -178,6 +188,8 @@ class Copy:
         tree, agreed = self._tree, self.record.agreed
         if not os.path.isdir(tree.root):
             raise Error(f"there is no directory {self.record.directory}")
+        agreed |= changes.arrived(self.record.sent, there)
+        self.record.sent = {}
         wanted = changes.to_fetch(agreed, there, tree.entry if also_missing else None)
         total, done, files = sum(there[path].size for path in wanted), 0, 0
         notes: list[str] = []
@@ -228,19 +240,17 @@ class Copy:
             return []
         for aside in chain(was.aside[:1] if was.aside else (), _names_beside(path)):
             found = tree.entry(aside)
-            if not found or (aside, found) == was.aside or self._is_the_same(aside, entry, draft):
+            is_free = not found or (aside, found.outline) == was.aside
+            if is_free or self._is_the_same(aside, entry, draft):
                 break
         tree.place(aside, entry, draft)
-        self.record.agreed[path] = Agreed(was.here, entry, (aside, tree.entry(aside) or entry))
+        placed = tree.entry(aside) or entry
+        self.record.agreed[path] = Agreed(was.here, entry, (aside, placed.outline))
         name, other = map(os.fsdecode, (path, aside))
         return [f"{name} has changed here too, and was kept; the access point's is in {other}"]
 
     def _is_the_same(self, path: bytes, entry: Entry, draft: BufferedWriter | None) -> bool:
-        here = self._tree.entry(path)
-        if not (draft and here and here.kind == "file"):
-            return here == entry
-        filecmp.clear_cache()  # all drafts of a directory have one name
-        return filecmp.cmp(self._tree.full(path), draft.name, shallow=False)
+        return self._tree.has_content(path, draft) if draft else self._tree.entry(path) == entry
 
     def _agree(self, path: bytes, here: Entry | None, there: Entry) -> None:
         self.record.agreed[path] = Agreed(here, there)
@@ -248,8 +258,7 @@ class Copy:
     def _send(
         self, remote: Remote, sending: changes.Sending, there: dict[bytes, Entry], size: int
     ) -> None:
-        sent: dict[bytes, Entry] = {}
-        agreed = self.record.agreed
+        sent, agreed = self.record.sent, self.record.agreed
 
         def frames() -> Iterator[protocol.Frame]:
             done = 0
@@ -275,7 +284,7 @@ class Copy:
         for path in sending.remove:
             del agreed[path]
         for path in written.keys() & sent.keys():
-            self._agree(path, sent[path], written[path])
+            self._agree(path, sent.pop(path), written[path])
         if not isinstance(last, protocol.Done) or last.problems:
             cause = last.problems[0] if isinstance(last, protocol.Done) else "it was cut off"
             raise Error(f"the directory was not copied whole, and nothing was submitted: {cause}")

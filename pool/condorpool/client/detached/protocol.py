@@ -103,7 +103,7 @@ def frames_of(tree: Tree, path: bytes, expected: Entry | None = None) -> Iterato
             left -= len(data)
             yield Data(data)
         after = file_entry(os.fstat(file.fileno())) or entry
-        yield End(not left and (after == entry or after.size > entry.size))
+        yield End(not left and (after.outline == entry.outline or after.size > entry.size))
 
 
 def receive_file(frames: Iterator[AnyFrame], draft: BufferedWriter) -> bool:

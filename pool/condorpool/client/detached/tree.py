@@ -3,6 +3,7 @@
 Paths are bytes, relative to the root.
 """
 
+import filecmp
 import os
 import re
 import stat
@@ -13,6 +14,7 @@ from io import BufferedWriter
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from condorpool.client.profile import VARIABLE
 from condorpool.errors import Error
@@ -33,6 +35,13 @@ class Entry(msgspec.Struct, frozen=True, array_like=True):
     modified: int = 0
     mode: int = 0
     target: bytes = b""
+    changed: int = 0
+    """Its ctime, which alone tells apart two files of one size that were made at the same time."""
+
+    @property
+    def outline(self) -> "Entry":
+        """What a new hard link or extended attribute does not alter, unlike `changed`."""
+        return replace(self, changed=0)
 
 
 DIRECTORY = Entry("directory")
@@ -122,6 +131,13 @@ class Tree:
         os.utime(draft.fileno(), ns=(entry.modified, entry.modified))
         os.fsync(draft.fileno())
 
+    def has_content(self, path: bytes, draft: BufferedWriter) -> bool:
+        """Whether it is a file with the same bytes as a finished draft."""
+        if not ((entry := self.entry(path)) and entry.kind == "file"):
+            return False
+        filecmp.clear_cache()  # all drafts of a directory have one name
+        return filecmp.cmp(self.full(path), draft.name, shallow=False)
+
     def place(self, path: bytes, entry: Entry, draft: BufferedWriter | None = None) -> None:
         if (before := self.entry(path)) and (before.kind != entry.kind or entry.kind == "link"):
             self.remove(path)
@@ -177,7 +193,8 @@ def lock_of(root: str, purpose: str) -> str:
 def file_entry(status: os.stat_result) -> Entry | None:
     if not stat.S_ISREG(status.st_mode):
         return None
-    return Entry("file", status.st_size, status.st_mtime_ns, status.st_mode & 0o777)
+    mode = status.st_mode & 0o777
+    return Entry("file", status.st_size, status.st_mtime_ns, mode, changed=status.st_ctime_ns)
 
 
 def _is_passing(name: bytes, beside: set[bytes]) -> bool:

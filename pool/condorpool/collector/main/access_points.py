@@ -134,7 +134,7 @@ class AccessPoints:
             raise Error("the message for your access point is too long")
         if not (connected := self._live(asker.peer.name)):
             raise Refusal("your access point is not connected")
-        if connected.connection.peer.role == Role.ADMIN != asker.peer.role:
+        if connected.connection.peer.role == Role.ADMIN and asker.peer.role != Role.ADMIN:
             raise Error("the access point of that name has an admin's credential")
         try:
             return await connected.connection.call(relay)
