@@ -12,6 +12,7 @@ import pytest
 from condorpool.client.detached import copy as copying
 from condorpool.client.detached.copy import Copy
 from condorpool.client.pool import connect
+from condorpool.client.profile import DirectoryProfile
 from condorpool.errors import Error
 from tests.harness import wait_for
 
@@ -125,6 +126,20 @@ def test_a_dag_that_is_detached_twice_at_once_runs_once(alice, pool):
     assert f"is running already, as job {cluster_of(first)}" in second.stderr
     run(pool, "condor_rm", cluster_of(first))
     wait_until_home(pool)
+
+
+def test_a_pool_that_is_applied_again_has_the_same_copies(
+    copy, pool, monkeypatch, tmp_path_factory
+):
+    pool.write("sub/a.dag", "")
+    copy.update()
+    states = [str(tmp_path_factory.mktemp("state")), copy.state_dir.profile.state]
+    monkeypatch.setattr(DirectoryProfile, "state", states[0])  # as a new uid makes it
+    monkeypatch.setattr(DirectoryProfile, "states", lambda _: states)
+    with connect(pool.profile("alice"), start_courier=False) as hers:
+        assert Copy.of(hers, str(pool.work)).record.root == copy.record.root
+        found = Copy.holding(hers, str(pool.work / "sub/a.dag"))
+        assert [(each.name, path) for each, path in found] == [(copy.name, "sub/a.dag")]
 
 
 def test_results_come_home_of_jobs_that_a_detached_job_has_left_behind(copy, alice, pool):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from condorpool.classad.quoting import read_environment
 from condorpool.cli.options import Arguments, Command, Option, UsageError
 from condorpool.client import submission
-from condorpool.client.agent_state.state_dir import StateDir
+from condorpool.client.agent_state.state_dir import StateDir, state_dirs
 from condorpool.client.lookup import JobsForgotten
 from condorpool.client.poller import RevivingPoller
 from condorpool.client.pool import Pool, connect
@@ -134,8 +134,8 @@ def _catch_up_with_copies(pool: Pool, options: Options, but: str = "") -> None:
 
     Otherwise fetch what is still to come from there, which says which nodes are done.
     """
-    if not os.path.isdir(StateDir(pool.profile, pool.schedd).path("detached")):
-        return
+    if not any(os.path.isdir(each.path("detached")) for each in state_dirs(pool.profile)):
+        return  # without the imports
     from condorpool.cli.submitting import detaching
     from condorpool.client.detached.copy import Copy
 

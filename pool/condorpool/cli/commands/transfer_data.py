@@ -7,8 +7,8 @@ from condorpool.classad import unparse
 from condorpool.cli.options import Command, Option, UsageError
 from condorpool.cli.selection_flags import CONSTRAINT, NAME, constraint_of
 from condorpool.cli.submitting import detaching
-from condorpool.client.agent_state.state_dir import StateDir, revive_agents
-from condorpool.client.detached.copy import RETRIEVALS, Copy
+from condorpool.client.agent_state.state_dir import revive_agents
+from condorpool.client.detached.copy import RETRIEVALS, Copy, state_dirs_with_copies
 from condorpool.client.pool import Pool, connect
 from condorpool.client.selection import Selection, select
 from condorpool.errors import Error
@@ -69,7 +69,7 @@ def _copies(pool: Pool, selection: Selection, directory: str) -> list[Copy]:
     """Those of the user's detached jobs. Without names, of those whose results are to come."""
     if pool.profile.options.access_point:
         return []
-    state_dir = StateDir(pool.profile, pool.schedd)
+    states = state_dirs_with_copies(pool)
     ours = f"{DETACHED} =!= undefined && Owner =?= {unparse(pool.user)}"
     wanted = f"{ours} && ({selection.constraint or 'true'}\n)"
     is_all = selection.mine and not (selection.jobs or selection.constraint)
@@ -78,10 +78,13 @@ def _copies(pool: Pool, selection: Selection, directory: str) -> list[Copy]:
         for query in ([pool.jobs] if is_all else [pool.jobs, pool.history])
         for ad in query(selection, constraint=wanted, attributes=DETACHED, limit=MAX_LOOKED_AT)
     ]
-    roots = [ad.text(DETACHED) for ad in ads] + (state_dir.entries(RETRIEVALS) if is_all else [])
+    roots = [ad.text(DETACHED) for ad in ads]
+    if is_all:
+        roots += (mark for each in states for mark in each.entries(RETRIEVALS))
     copies = []
     for name in dict.fromkeys(map(os.path.basename, roots)):
-        copy = None if directory else Copy.named(pool, state_dir, name)
+        known = filter(None, (Copy.named(pool, each, name) for each in states))
+        copy = None if directory else next(known, None)
         if not (copy and os.path.isdir(copy.record.directory)):
             os.makedirs(target := os.path.abspath(os.path.join(directory, name)), exist_ok=True)
             copy = Copy(pool, name, target, None)

@@ -9,6 +9,7 @@ from condorpool.cli import terminal
 from condorpool.cli.commands.shell import say_why_waiting
 from condorpool.cli.options import Arguments, UsageError
 from condorpool.cli.submitting.detached_environment import named_variables
+from condorpool.client.agent_state.state_dir import revive_agents
 from condorpool.client.detached.copy import RETRIEVALS, Copy, Fetched
 from condorpool.client.pool import Pool
 from condorpool.client.profile import state_home
@@ -40,6 +41,7 @@ def detach(pool: Pool, command: str, arguments: Arguments, stdin: str = "") -> i
         with copy.state_dir.submitting(0, [directory]):
             copy.state_dir.mark(RETRIEVALS, copy.name)
             os.utime(copy.state_dir.path(RETRIEVALS, copy.name))
+        revive_agents(pool.profile)  # `submitting` starts none in an earlier state directory
         files = map(os.fsdecode, copy.record.agreed)
         variables = named_variables([stdin, *argv, *words], files)
         root = shlex.quote(copy.record.root)

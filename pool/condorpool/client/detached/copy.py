@@ -11,7 +11,7 @@ The agent's state directory has, for each copy:
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from hashlib import sha256
 from io import BufferedWriter
@@ -22,7 +22,7 @@ from typing import NamedTuple
 import msgspec
 
 from condorpool.classad import unparse
-from condorpool.client.agent_state.state_dir import StateDir, mailboxes
+from condorpool.client.agent_state.state_dir import StateDir, state_dirs
 from condorpool.client.detached import changes, protocol
 from condorpool.client.detached.changes import NEVER, Agreed
 from condorpool.client.detached.remote import Remote
@@ -78,6 +78,8 @@ class Copy:
     @classmethod
     def of(cls, pool: Pool, directory: str) -> "Copy":
         """The same directory of the same machine always has the same copy."""
+        if known := next(cls._made_of(pool, [directory]), None):
+            return known
         state_dir = StateDir(pool.profile, pool.schedd)
         name = _name_of(state_dir.mailbox(), directory)
         for part in (RECORDS, RETRIEVALS):
@@ -93,12 +95,16 @@ class Copy:
     @classmethod
     def holding(cls, pool: Pool, file: str) -> Iterator[tuple["Copy", str]]:
         """This machine's copies of the directories above a file, and its path in each."""
-        state_dir, boxes = StateDir(pool.profile, pool.schedd), mailboxes(pool.profile, pool.schedd)
         given = Path(os.path.abspath(file))
         for path in dict.fromkeys([given, given.parent.resolve() / given.name]):
-            for directory, mailbox in product(path.parents, boxes):
-                if copy := cls.named(pool, state_dir, _name_of(mailbox, str(directory))):
-                    yield copy, str(path.relative_to(directory))
+            for copy in cls._made_of(pool, map(str, path.parents)):
+                yield copy, str(path.relative_to(copy.record.directory))
+
+    @classmethod
+    def _made_of(cls, pool: Pool, directories: Iterable[str]) -> Iterator["Copy"]:
+        for state_dir, directory in product(state_dirs_with_copies(pool), directories):
+            if copy := cls.named(pool, state_dir, _name_of(state_dir.mailbox(), directory)):
+                yield copy
 
     def is_awaited(self) -> bool:
         """Whether results are still to come."""
@@ -288,6 +294,12 @@ class Copy:
         if not isinstance(last, protocol.Done) or last.problems:
             cause = last.problems[0] if isinstance(last, protocol.Done) else "it was cut off"
             raise Error(f"the directory was not copied whole, and nothing was submitted: {cause}")
+
+
+def state_dirs_with_copies(pool: Pool) -> list[StateDir]:
+    """There are several once the pool has been deleted and applied again, or the host renamed."""
+    ours = (each for each in state_dirs(pool.profile) if each.schedd == pool.schedd)
+    return [each for each in ours if os.path.isdir(each.path(RECORDS))]
 
 
 def _name_of(mailbox: str, directory: str) -> str:
