@@ -149,3 +149,20 @@ def test_advice_on_a_wasteful_request_allows_for_a_short_peak(pool):
     why = pool.run("condor_why", cluster).stdout
     assert "request_memory is wasteful" in why and "request_memory = 512MB" in why
     assert "This would have fitted: request_cpus = 1" in why
+
+
+@pytest.mark.live
+def test_a_search_for_later_clusters_finds_them_in_whichever_order_they_ended(pool):
+    a, b, c = (pool.submit("shell = true\nhold = true\nqueue") for _ in range(3))
+    with condorpool.connect(pool.layout.profile) as api:
+        for cluster in (b, a, c):
+            api.remove(cluster)
+            pool.finished(cluster)
+
+        def found(constraint, **options):
+            return [ad["ClusterId"] for ad in api.history(constraint=constraint, **options)]
+
+        assert found(f"ClusterId > {a}") == [c, b]
+        assert found(f"true && (ClusterId > {a} && ProcId > -1)", forwards=True) == [b, c]
+        assert found(f"ClusterId > {b} || ClusterId == {a}") == [c, a]
+        assert found(f"ClusterId > {c}") == found(f"ClusterId > {2**63 - 1}") == []

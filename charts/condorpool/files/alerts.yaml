@@ -63,7 +63,7 @@ groups:
           description: condorpool_user_jobs_finished_total shows whose they are, and `condor_why CLUSTER` why.
       - alert: CondorPoolJobsBeingHeld
         expr: |
-          sum by (namespace, pool, reason) (increase(max without (pod, instance) (condorpool_jobs_held_total{reason!~"user_request|job_policy"})[30m:1m])) >= 20
+          sum by (namespace, pool, reason) (increase(max without (pod, instance) (condorpool_jobs_held_total{reason!~"user_request|submitted_on_hold|job_policy"})[30m:1m])) >= 20
         for: 10m
         labels: {severity: info}
         annotations:

@@ -138,7 +138,8 @@ def _find(pool: Pool, batch: BatchId, constraint: str) -> Iterator[ClassAd]:
 def _nodes_jobs(pool: Pool, batch: BatchId) -> Iterator[ClassAd]:
     dags, known = [batch.cluster], {batch.cluster}
     while dags:
-        constraint, dags = f"member(DAGManJobId, {{{','.join(map(str, dags))}}})", []
+        later = f"ClusterId > {min(dags)}"  # which spares the schedd its older history
+        constraint, dags = f"{later} && member(DAGManJobId, {{{','.join(map(str, dags))}}})", []
         for job in _find(pool, batch, constraint):
             if not universe.is_dag(job):
                 yield job

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 
 from condorpool.cli.options import Command, Option
 from condorpool.cli.selection_flags import CONSTRAINT, NAME, chosen_pool, constraint_of
@@ -51,9 +52,12 @@ def report(pool: Pool, selection: Selection, all_stories: bool = False) -> None:
     answers = explain_each(pool, selection)
     if all_stories or len(answers) == 1:
         answers = [(id, [*lines, *_story(pool, id, all_stories)]) for id, lines in answers]
-    found = [*(lines for _, lines in answers), *outcomes(pool, selection)]
-    texts = ("\n  ".join(map(printable, lines)) for lines in found)
-    print("\n\n".join(texts) or f"There are no jobs in the queue of {pool.schedd} to explain.")
+    gap = ""
+    for lines in chain((lines for _, lines in answers), outcomes(pool, selection)):
+        print(gap + "\n  ".join(map(printable, lines)), flush=True)  # a large batch takes seconds
+        gap = "\n"
+    if not gap:
+        print(f"There are no jobs in the queue of {pool.schedd} to explain.")
 
 
 def _story(pool: Pool, job: JobId, is_asked_for: bool) -> Iterator[str]:

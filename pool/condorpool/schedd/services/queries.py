@@ -18,7 +18,7 @@ from condorpool.job.defaults import with_values
 from condorpool.schedd.context import Schedd
 from condorpool.schedd.pacing import paced
 from condorpool.schedd.services.access import compile_constraint, visible
-from condorpool.schedd.state.constraints import narrowed
+from condorpool.schedd.state.constraints import least_cluster, narrowed
 from condorpool.schedd.state.jobs import DEFERRED, Cluster, Job
 from condorpool.schedd.state.presence import Presence
 from condorpool.schedd.state.queue import jobs_of, totals_of
@@ -71,7 +71,8 @@ class Queries:
     ) -> AsyncIterator[list[msgspec.Raw]]:
         await self._stored()  # for jobs that have only just left the queue
         query = replace(query, selection=narrowed(query.selection))
-        ads = self._schedd.store.history(query.selection, connection.peer.name, query.forwards)
+        selection, least = query.selection, least_cluster(query.selection.constraint)
+        ads = self._schedd.store.history(selection, connection.peer.name, query.forwards, least)
         async for page in self._pages(ads, connection.peer, query):
             yield page
 

@@ -40,6 +40,20 @@ def narrowed(selection: Selection) -> Selection:
     return replace(selection, jobs=sorted(ids) or [_NO_JOB], owners=[], constraint=rest)
 
 
+def least_cluster(constraint: str) -> int:
+    """No job of a lower cluster meets it. This knows `ClusterId > N`, alone or within `&&`."""
+    return _least_cluster(Expr(constraint).tree) if constraint else 0
+
+
+def _least_cluster(node: tree.Node) -> int:
+    match tree.without_parens(node):
+        case tree.Chain(operands, ("&&", *_)):
+            return max(map(_least_cluster, operands))
+        case tree.Chain((left, right), (">",)) if named := _one_of(left, (right,)):
+            return max(cluster for cluster, _ in named.ids) + 1
+    return 0
+
+
 def _named(node: tree.Node) -> _Named:
     match tree.without_parens(node):
         case tree.Chain(operands, ("||", *_)):

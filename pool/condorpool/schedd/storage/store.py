@@ -182,13 +182,13 @@ class Store:
         return self._db.execute(query, (*mailbox, min(cursor, _INTEGERS[-1]))).fetchall()
 
     def history(
-        self, selection: Selection, asker: str, forwards: bool
+        self, selection: Selection, asker: str, forwards: bool, least_cluster: int = 0
     ) -> Iterator[tuple[str, ClassAd] | None]:
         """The owner and ad of each job that the selection names, and None while it is looking.
 
-        No cursor is open at a yield.
+        Jobs of clusters below `least_cluster` may be left out. No cursor is open at a yield.
         """
-        for serials in self._history_pages(selection, asker, forwards):
+        for serials in self._history_pages(selection, asker, forwards, least_cluster):
             yield None
             if not serials:
                 continue
@@ -203,7 +203,7 @@ class Store:
                     yield owner, ClassAd(unpack(ad, Attrs), parent)
 
     def _history_pages(
-        self, selection: Selection, asker: str, forwards: bool
+        self, selection: Selection, asker: str, forwards: bool, least_cluster: int
     ) -> Iterator[list[int]]:
         owners = selection.owners or ([asker] if selection.mine and not selection.jobs else [])
         if selection.jobs or len(owners) > 1:
@@ -215,18 +215,27 @@ class Store:
             for start in range(0, len(serials), _PAGE):
                 yield serials[start : start + _PAGE]
         else:
-            yield from self._serials_in_order(owners, forwards)
+            yield from self._serials_in_order(owners, forwards, self._first_serial(least_cluster))
 
-    def _serials_in_order(self, owners: list[str], forwards: bool) -> Iterator[list[int]]:
+    def _first_serial(self, least_cluster: int) -> int:
+        """Of the jobs of this cluster and all later ones. It reads only the index."""
+        if not least_cluster:
+            return 0
+        query = "SELECT min(+serial) FROM history WHERE cluster >= ?"  # + rules out a table scan
+        return self._db.execute(query, (min(least_cluster, 2**62),)).fetchone()[0] or 2**62
+
+    def _serials_in_order(
+        self, owners: list[str], forwards: bool, first: int = 0
+    ) -> Iterator[list[int]]:
         """Of one owner's jobs or, given none, of all."""
-        last, beyond, order = (0, ">", "") if forwards else (2**62, "<", "DESC")
+        last, order = 2**62, "ASC" if forwards else "DESC"
         query = (
-            f"SELECT serial FROM history WHERE serial {beyond} ? {'AND owner = ?' * len(owners)} "
-            f"ORDER BY serial {order} LIMIT {_PAGE}"
+            "SELECT serial FROM history WHERE serial BETWEEN ? AND ? "
+            f"{'AND owner = ?' * len(owners)} ORDER BY serial {order} LIMIT {_PAGE}"
         )
-        while page := [serial for (serial,) in self._db.execute(query, (last, *owners))]:
+        while page := [serial for (serial,) in self._db.execute(query, (first, last, *owners))]:
             yield page
-            last = page[-1]
+            first, last = (page[-1] + 1, last) if forwards else (first, page[-1] - 1)
 
     def _named_serials(self, selection: Selection) -> Iterator[list[int]]:
         for cluster, proc in set(selection.jobs):
