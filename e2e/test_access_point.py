@@ -102,6 +102,32 @@ def test_a_detached_dag_needs_neither_its_submitter_nor_its_first_pod(pool):
     assert (pool.work / "pi.txt").read_text() == "3.1\n"
 
 
+def test_a_detached_local_job_uses_the_pool_and_runs_again_after_its_pod_is_killed(pool):
+    (pool.work / "head.sh").write_text(
+        "#!/bin/sh\n"
+        "id -un >>heads; until [ -e ~/go ]; do sleep 0.2; done\n"
+        "printf 'shell = echo hi\\noutput = greeting\\nqueue' | condor_submit -wait\n"
+    )
+    (pool.work / "head.sh").chmod(0o755)
+    (pool.work / "head.sub").write_text(
+        "universe = local\nexecutable = head.sh\nerror = head.err\nlog = head.log\nqueue"
+    )
+    pool.condor("--credential", "alice", "submit", "--detach", "head.sub")
+
+    def heads():
+        command = ("exec", POD, "--", "sh", "-c", "cat ~/detached/*/heads")
+        return pool.namespace.kubectl(*command, check=False).stdout
+
+    wait_for(heads)
+    pool.namespace.kubectl("delete", "pod", POD, "--grace-period=1")
+    wait_for(lambda: heads() == "alice\n" * 2)
+    shell(pool, "alice", "touch go")
+    log = pool.work / "head.log"
+    wait_for(lambda: log.exists() and "Normal termination (return value 0)" in log.read_text())
+    wait_for((pool.work / "greeting").exists)
+    assert (pool.work / "greeting").read_text() == "hi\n"
+
+
 def test_another_user_has_his_own_image_and_home_until_he_is_removed(pool, registry):
     missing = shell(pool, "bob", "true", "-image", f"{registry.host}/nosuch:1", check=False)
     assert missing.returncode == 255
@@ -127,6 +153,21 @@ def test_it_stops_when_idle_and_its_home_outlasts_it_and_the_pool(pool):
     pool.patch(accessPoints={"calmPeriod": "2s"})
     wait_for(lambda: not pool.namespace.get("pod", POD))
     assert shell(pool, "alice", "cat note").stdout == "mine\n"
+    (pool.work / "wait.sh").write_text("#!/bin/sh\nuntil [ -e ~/again ]; do sleep 0.2; done\n")
+    (pool.work / "wait.sh").chmod(0o755)
+    node = "JOB A {\nshell = echo once\noutput = once\n}"
+    (pool.work / "late.dag").write_text(f"{node}\nSCRIPT PRE A wait.sh")
+    submit = ("--credential", "alice", "submit_dag", "--detach", "late.dag")
+    pool.condor(*submit)
+    spec = pool.resource()["spec"]
     pool.delete()
     wait_for(lambda: not pool.namespace.get("statefulset", "test-access-alice"))
     assert "deletionTimestamp" not in pool.namespace.get("pvc", f"home-{POD}")["metadata"]
+
+    wait_for(lambda: not pool.namespace.list("pods"))
+    pool.namespace.pool(**spec).ready()
+    shell(pool, "alice", "true")
+    assert "is running already" in pool.condor(*submit, check=False).stderr
+    shell(pool, "alice", "touch again")
+    result = pool.work / "once"
+    wait_for(lambda: result.exists() and result.read_text() == "once\n")
