@@ -100,7 +100,9 @@ def test_a_tuner_s_decision(pool, page):
         on_collector(pool, LOWER_LIMIT)
         return tuning(pool, "decisions").get("COLLECTOR_MAX_FILE_DESCRIPTORS")
 
-    with guest(pool, "condorpool.loadgen", "--workers=35", "--slots=1"):
+    with guest(pool, "condorpool.loadgen", "--workers=40", "--slots=1"):
+        # They join first: under the low limit, too few would get in to have it raised.
+        wait_for(lambda: len(pool.machines()) > 40)
         decision = wait_for(raises_a_low_limit)
     page.goto("#")
     shown = rows(page, "decisions", f"COLLECTOR_MAX_FILE_DESCRIPTORS: {decision['value']}")
