@@ -119,9 +119,10 @@ def test_a_run_at_home_knows_of_a_detached_one_whose_results_are_still_to_come(c
 def test_a_dag_that_is_detached_twice_at_once_runs_once(alice, pool):
     pool.write("slow.sub", "include command : sleep 1\nshell = sleep 600\nqueue")
     pool.write("a.dag", "JOB A slow.sub")
+    env = pool.env | {"CONDORPOOL_POOL": str(pool.profile("alice"))}
     with ThreadPoolExecutor() as threads:
         command = ("condor_submit_dag", "--detach", "a.dag")
-        both = [threads.submit(run, pool, *command, check=False) for _ in range(2)]
+        both = [threads.submit(pool.run, *command, env=env, check=False) for _ in range(2)]
     first, second = sorted((each.result() for each in both), key=lambda done: done.returncode)
     assert f"is running already, as job {cluster_of(first)}" in second.stderr
     run(pool, "condor_rm", cluster_of(first))
@@ -201,6 +202,12 @@ def test_what_would_not_be_there_or_not_come_back_is_refused(alice, pool, tool, 
     assert done.returncode == 1
     assert named.format(**places) in done.stderr
     assert not pool.jobs()
+
+
+@pytest.mark.parametrize("flags", [["-spool"], ["-remote", "schedd-0"]])
+def test_outputs_cannot_be_both_detached_and_spooled(alice, pool, flags):
+    done = run(pool, "condor_submit", "--detach", *flags, input="shell = :\nqueue", check=False)
+    assert f"cannot go with {flags[0]}" in done.stderr
 
 
 def test_a_home_directory_is_never_copied(alice, pool):

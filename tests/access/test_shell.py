@@ -41,6 +41,12 @@ def test_a_command_is_quoted_unless_rsync_has_done_that(argv, options, line):
 
 
 @live
+def test_a_command_can_name_a_file_that_is_not_utf8(alice):
+    alice.run("touch", name := os.fsdecode(b"caf\xe9"))
+    assert (alice.home / name).exists()
+
+
+@live
 def test_a_command_runs_in_the_home_as_its_owner_with_the_tools(alice, pool):
     job = "printf 'shell = echo hi\\noutput = hi\\nqueue' | condor_submit -wait >&2; cat hi"
     done = alice.run(f"pwd; {job}; condor_history -af Owner; exit 7", check=False)
@@ -85,7 +91,7 @@ def test_a_stream_stays_whole_while_the_collector_restarts(alice, pool):
 
 @live
 def test_nobody_else_reaches_it(alice, pool):
-    opening = Relay(msgspec.msgpack.encode(Open("mine", "touch entered")))
+    opening = Relay(msgspec.msgpack.encode(Open("mine", b"touch entered")))
     for other in (Identity(Role.USER, "bob"), Identity(Role.ADMIN, "carol")):
         with (
             pool.connect("collector", other) as collector,

@@ -103,7 +103,9 @@ class Sessions:
     def _open(self, request: access.Open) -> None:
         if len(self._sessions) >= MAX_SESSIONS:
             raise Error(f"your access point has {MAX_SESSIONS} sessions already")
-        argv = [os.environ["SHELL"], *(("-c", request.command) if request.command else ())]
+        argv = [os.environ["SHELL"]]
+        if request.command:
+            argv += ["-c", os.fsdecode(request.command)]
         environment = os.environ | ({"TERM": request.terminal} if request.terminal else {})
 
         def start(actions: list[FileAction]) -> int:

@@ -54,7 +54,7 @@ class OwnAccessPoint:
         is told each new reason for the wait.
         """
         deadline, told = time.monotonic() + START_TIMEOUT, ""
-        request = Open(os.urandom(16).hex(), command, terminal, size)
+        request = Open(os.urandom(16).hex(), os.fsencode(command), terminal, size)
         while True:
             point = self._links.call(COLLECTOR, StartAccessPoint(image))
             if _is_ready(point):

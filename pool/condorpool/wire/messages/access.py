@@ -96,7 +96,7 @@ class Open(Question[None]):
 
     answer = type(None)
     session: str
-    command: str = ""
+    command: bytes = b""
     """For the shell's `-c`; if empty, a shell that reads its input."""
     terminal: str = ""
     size: tuple[int, int] = (24, 80)
