@@ -144,7 +144,7 @@ class Download:
             while offset != stop:
                 self._control.check()
                 with explained(self._remote):
-                    data = answer.response.read(min(CHUNK, stop - offset) if stop else CHUNK)
+                    data = answer.response.read1(min(CHUNK, stop - offset) if stop else CHUNK)
                 if not data and stop:
                     raise Transient(f"The server left out {stop - offset} bytes")
                 if not data:
