@@ -42,6 +42,32 @@ def test_the_same_jobs_are_found_among_fewer(constraint, most, owners):
     assert len(list(rig.queue.candidates(narrowed(selection), "ann"))) <= most
 
 
+@pytest.mark.parametrize(
+    ("constraint", "most"),
+    [
+        ('Owner == "bob"', 0),
+        ('Owner == "ANN" && ProcId > 0', 12),
+        ('Owner =?= "ann" && (DAGManJobId == 7 && ProcId < 2)', 3),
+        ("DAGManJobId =?= 8", 3),
+        ("DAGManJobId == 7.0", 12),
+        ("DAGManJobId == true", 6),
+        ("DAGManJobId =?= undefined", 12),
+        ("DAGManJobId == 7 || ProcId == 1", 12),
+        ("JobUniverse == 7 && DAGManJournal =?= undefined", 0),
+    ],
+)
+def test_clusters_of_other_owners_universes_and_dags_are_passed_over(constraint, most):
+    rig = Rig()
+    for ad in ({}, {}, {"DAGManJobId": 7}, {"DAGManJobId": 8}):
+        rig.submit(ad, [{}] * 3)
+    accepts = compile_constraint(constraint)
+    every, some = (
+        list(rig.queue.candidates(Selection(constraint=text), "ann")) for text in ("", constraint)
+    )
+    assert [job for job in some if accepts(job.ad)] == [job for job in every if accepts(job.ad)]
+    assert len(some) <= most
+
+
 def test_a_long_list_of_ids_is_not_evaluated_for_each_job():
     ids = [(cluster, 0) for cluster in range(1, 1000)]
     constraint = " || ".join(f"(ClusterId == {cluster} && ProcId == 0)" for cluster, _ in ids)

@@ -130,7 +130,7 @@ def job_of(plan: Plan, context: Context) -> Cluster:
 
 def is_run_of(paths: Paths) -> str:
     """A constraint that finds the DAG's own job."""
-    return f"DAGManJournal =?= {unparse(paths.journal)}"
+    return f"JobUniverse == {UNIVERSES['scheduler']} && DAGManJournal =?= {unparse(paths.journal)}"
 
 
 def _read(options: Options, context: Context) -> tuple[Parser, Knobs]:

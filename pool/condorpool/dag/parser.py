@@ -5,6 +5,7 @@ Files are read only through the function that the caller gives.
 
 import re
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from itertools import count
 from os.path import join, normpath
 from typing import cast
@@ -43,7 +44,7 @@ class Parser:
         self.append_vars = append_vars
         """Whether `VARS` with neither PREPEND nor APPEND means the latter."""
         self.warnings: list[str] = []
-        self._read = read
+        self._read = lru_cache(64)(read)  # thousands of splices may name one file
         self._statements = count(1)
         self._files = count(1)
 

@@ -1,5 +1,6 @@
-"""Constraints that name clusters or jobs, turned into ids so that no other job is looked at."""
+"""What a constraint says of clusters and ids, so that no other job is looked at."""
 
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -7,6 +8,7 @@ from msgspec.structs import replace
 from condorpool.classad import Expr, tree, unparse
 from condorpool.classad.analysis import as_reference
 from condorpool.job import JobId
+from condorpool.schedd.state.jobs import Cluster
 from condorpool.wire.messages.queue import WHOLE_CLUSTER, Selection
 
 _ANY = WHOLE_CLUSTER
@@ -38,6 +40,32 @@ def narrowed(selection: Selection) -> Selection:
     else:
         rest = owners if is_exact else selection.constraint
     return replace(selection, jobs=sorted(ids) or [_NO_JOB], owners=[], constraint=rest)
+
+
+def cluster_filter(constraint: str) -> Callable[[Cluster], bool]:
+    """A test that is false only for clusters of which no job meets the constraint."""
+    required = list(_required(Expr(constraint).tree)) if constraint else []
+
+    def may_match(cluster: Cluster) -> bool:
+        for name, value in required:
+            own = cluster.ad.get(name)
+            differs = type(own) is type(value) and str(own).lower() != str(value).lower()
+            if (own is None or differs) and name not in cluster.state.varying:
+                return False
+        return True
+
+    return may_match
+
+
+def _required(node: tree.Node) -> Iterator[tuple[str, int | str]]:
+    """The values that attributes must have, of those that nobody can edit."""
+    match tree.without_parens(node):
+        case tree.Chain(operands, ("&&", *_)):
+            for operand in operands:
+                yield from _required(operand)
+        case tree.Chain((left, tree.Literal(int() | str() as value)), ("==" | "=?=",)):
+            if (name := _own_name(left)) in ("owner", "jobuniverse", "dagmanjobid"):
+                yield name, value
 
 
 def least_cluster(constraint: str) -> int:
@@ -72,9 +100,13 @@ def _named(node: tree.Node) -> _Named:
     return _UNKNOWN
 
 
+def _own_name(node: tree.Node) -> str:
+    reference = as_reference(tree.without_parens(node))
+    return reference.name.lower() if reference and reference.scope != "target" else ""
+
+
 def _one_of(attribute: tree.Node, values: tuple[tree.Node, ...]) -> _Named | None:
-    reference = as_reference(tree.without_parens(attribute))
-    name = reference.name.lower() if reference and reference.scope != "target" else ""
+    name = _own_name(attribute)
     numbers = [
         each.value
         for each in map(tree.without_parens, values)

@@ -26,6 +26,7 @@ from condorpool.job.results import LOG_ATTRIBUTES
 from condorpool.schedd.state.autoclusters import Autoclusters
 from condorpool.schedd.state.changed_jobs import ChangeLog
 from condorpool.schedd.state.clock import Clock
+from condorpool.schedd.state.constraints import cluster_filter
 from condorpool.schedd.state.counters import Counters
 from condorpool.schedd.state.jobs import (
     DEFERRED,
@@ -85,10 +86,10 @@ class Queue:
         for cluster_id, proc in selection.jobs:
             procs[cluster_id].add(proc)
         owners = set(selection.owners)
-        everything = not selection.jobs and not owners
+        everything, may_match = not (selection.jobs or owners), cluster_filter(selection.constraint)
         for cluster_id in sorted(self.clusters if everything or owners else procs):
             cluster = self.clusters.get(cluster_id)
-            if cluster is None or (selection.mine and cluster.owner != asker):
+            if not (cluster and may_match(cluster)) or (selection.mine and cluster.owner != asker):
                 continue
             wanted = procs.get(cluster_id, set())
             if everything or cluster.owner in owners or WHOLE_CLUSTER in wanted:
