@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedWriter
 
+SYNC_EVERY = 16 << 20
+"""Bytes of a large file. One sync at its end would stall every other sync on that disk."""
+
 
 @contextmanager
 def replacing(path: str | os.PathLike[str], mode: int = 0o600) -> Iterator[BufferedWriter]:

@@ -47,7 +47,7 @@ class SyncBatch:
 
     def written(self, descriptor: int, device: int) -> None:
         if device in self._crowded and sys.platform != "linux":
-            _sync(os.fsync, descriptor)
+            sync_file(descriptor)
 
     def add_directory(self, path: str) -> int:
         """For one that has gained a name. Returns its device."""
@@ -71,7 +71,7 @@ class SyncBatch:
                     _sync(_syncfs, descriptors[0])
                 else:
                     for descriptor in descriptors:
-                        _sync(os.fsync, descriptor)
+                        sync_file(descriptor)
             except OSError as error:
                 failures[device] = error
         self.clear()
@@ -82,6 +82,10 @@ class SyncBatch:
             for descriptor in descriptors:
                 os.close(descriptor)
         self._descriptors, self._crowded, self._directories = {}, set(), {}
+
+
+def sync_file(descriptor: int) -> None:
+    _sync(os.fsync, descriptor)
 
 
 def _sync(call: Callable[[int], None], descriptor: int) -> None:

@@ -20,13 +20,14 @@ from pathlib import PurePath
 from typing import NamedTuple, Self
 
 from condorpool.client.outputs.content import Contents
-from condorpool.client.outputs.disk import SyncBatch
+from condorpool.client.outputs.disk import SyncBatch, sync_file
 from condorpool.client.outputs.places import moved
 from condorpool.client.outputs.user_logs import LogsInUse, is_log_of, logs_of
 from condorpool.errors import Error
 from condorpool.job import STDERR, STDOUT, JobId
 from condorpool.job.outputs import Place, place_of
 from condorpool.job.urls import is_url
+from condorpool.util.durable import SYNC_EVERY
 from condorpool.wire.blocking import BlockingConnection
 from condorpool.wire.errors import Refused, Unreachable
 from condorpool.wire.messages.delivery import Event
@@ -307,7 +308,11 @@ class OutputWriter:
     def _fill(self, staged: Staged, step: _Step, descriptor: int) -> None:
         device = self._batch.add(descriptor).st_dev
         staged.devices.add(device)
+        unsynced = 0
         for piece in self._content(staged.event, step.file):
+            if (unsynced := unsynced + len(piece)) > SYNC_EVERY:
+                sync_file(descriptor)
+                unsynced = 0
             while piece:
                 piece = piece[os.write(descriptor, piece) :]
         self._batch.written(descriptor, device)

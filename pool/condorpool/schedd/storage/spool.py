@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from condorpool.errors import Error
-from condorpool.util.durable import sync_directory
+from condorpool.util.durable import SYNC_EVERY, sync_directory
 from condorpool.wire.errors import Refusal
 from condorpool.wire.messages.files import CHUNK, File
 
@@ -52,6 +52,8 @@ class Upload:
             self._hash.update(data)
             if offset + len(data) == self._size:
                 self._seal()
+            elif (offset + len(data)) // SYNC_EVERY > offset // SYNC_EVERY:
+                os.fsync(self._file.fileno())
         except BaseException:
             self.discard()  # a second sync could succeed for pages that the first one lost
             raise
