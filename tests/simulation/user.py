@@ -46,7 +46,7 @@ class Program:
 
     def nap_soon(self):
         """Perhaps stall at one of the next calls, for as long as a retry and a fetch take."""
-        if self.world.mishap("stalled delivery", 0.15):
+        if self.world.mishap("stalled delivery", 0.6):
             self.calls_until_nap = self.world.random.randint(0, 2)
             self.nap()
 

@@ -19,7 +19,7 @@ _SLOT: Final = """
     AcceptsImageAndOwner HasContainer HasDocker HasDockerURL HasSandboxImage HasSIF HasSingularity
     DockerOfflineReason DockerVersion SingularityOfflineReason SingularityVersion
     WorkerImage WorkerMemoryPerCpu WorkerOwner HasRemoteIwd SharedVolumes
-    HasDirectTransfers HasJobTransferPlugins
+    HasDirectTransfers HasJobDeferral HasJobTransferPlugins
     ClientMachine CondorPlatform CpuCacheSize CpuFamily CpuModelNumber DetectedDisk DSlotId
     GlobalJobId HasIOProxy HasReconnect MyCurrentTime ParentSlotId StartdIpAddr TotalSlots
 """
