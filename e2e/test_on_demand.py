@@ -11,7 +11,8 @@ pytestmark = [pytest.mark.together, needs_embedded]
 
 ON_DEMAND = "condorpool.dev/on-demand"
 HOG = "(head -c 200000000 /dev/zero; sleep 600) | tail"
-SMALL = {"containers": [{"name": "condor", "resources": {"requests": {"cpu": "10m"}}}]}
+LITTLE = {"requests": {"cpu": "10m", "memory": "64Mi"}}
+SMALL = {"containers": [{"name": "condor", "resources": LITTLE}]}
 """So that the pods fit on the node beside those of other tests."""
 
 
