@@ -71,6 +71,8 @@ set_up_bridge() {
   ip addr add "$2/24" dev cni0
   ip link set cni0 up
   sysctl -qw net.ipv4.ip_forward=1 net.bridge.bridge-nf-call-iptables=1
+  # A link-local address for each pod's veth would make Chromium abort its requests.
+  sysctl -qew net.ipv6.conf.default.addr_gen_mode=1
 }
 
 start() { "$@" >"log/$1.log" 2>&1 & }
