@@ -11,7 +11,7 @@ from e2e.test_admin_load import LOWER_LIMIT, tuning
 from e2e.test_on_demand import SMALL
 from tests.dashboard.browser import chromium, flaws, ids, opened, rows, serving, tile
 
-pytestmark = pytest.mark.together
+# Not `together`: Chromium aborts its requests when another test gives the node an address.
 
 ALICE = ("--credential", "alice")
 SIGNAL = (
