@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from condorpool.classad import Expr, tree, unparse
-from condorpool.classad.analysis import as_reference
+from condorpool.classad.analysis import as_reference, clauses
 from condorpool.job import JobId
 from condorpool.schedd.state.jobs import Cluster
 from condorpool.wire.messages.queue import WHOLE_CLUSTER, Selection
@@ -44,7 +44,7 @@ def narrowed(selection: Selection) -> Selection:
 
 def cluster_filter(constraint: str) -> Callable[[Cluster], bool]:
     """A test that is false only for clusters of which no job meets the constraint."""
-    required = list(_required(Expr(constraint).tree)) if constraint else []
+    required = list(_required(constraint))
 
     def may_match(cluster: Cluster) -> bool:
         for name, value in required:
@@ -57,29 +57,27 @@ def cluster_filter(constraint: str) -> Callable[[Cluster], bool]:
     return may_match
 
 
-def _required(node: tree.Node) -> Iterator[tuple[str, int | str]]:
+def _required(constraint: str) -> Iterator[tuple[str, int | str]]:
     """The values that attributes must have, of those that nobody can edit."""
-    match tree.without_parens(node):
-        case tree.Chain(operands, ("&&", *_)):
-            for operand in operands:
-                yield from _required(operand)
-        case tree.Chain((left, tree.Literal(int() | str() as value)), ("==" | "=?=",)):
-            if (name := _own_name(left)) in ("owner", "jobuniverse", "dagmanjobid"):
-                yield name, value
+    for clause in _clauses(constraint):
+        match clause:
+            case tree.Chain((left, tree.Literal(int() | str() as value)), ("==" | "=?=",)):
+                if (name := _own_name(left)) in ("owner", "jobuniverse", "dagmanjobid"):
+                    yield name, value
 
 
 def least_cluster(constraint: str) -> int:
     """No job of a lower cluster meets it. This knows `ClusterId > N`, alone or within `&&`."""
-    return _least_cluster(Expr(constraint).tree) if constraint else 0
+    least = 0
+    for clause in _clauses(constraint):
+        match clause:
+            case tree.Chain((left, right), (">",)) if named := _one_of(left, (right,)):
+                least = max(least, *(cluster + 1 for cluster, _ in named.ids))
+    return least
 
 
-def _least_cluster(node: tree.Node) -> int:
-    match tree.without_parens(node):
-        case tree.Chain(operands, ("&&", *_)):
-            return max(map(_least_cluster, operands))
-        case tree.Chain((left, right), (">",)) if named := _one_of(left, (right,)):
-            return max(cluster for cluster, _ in named.ids) + 1
-    return 0
+def _clauses(constraint: str) -> list[tree.Node]:
+    return [each.tree for each in clauses(Expr(constraint))] if constraint else []
 
 
 def _named(node: tree.Node) -> _Named:
