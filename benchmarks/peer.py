@@ -101,7 +101,7 @@ TUNED = (
 )
 """The fastest settings found for short jobs and quick starts. Commits stay durable."""
 
-_CLONE_NEWNS, _CLONE_NEWNET = 0x20000, 0x40000000
+_CLONE_NEWNS, CLONE_NEWNET = 0x20000, 0x40000000
 _MS_BIND, _MS_REC, _MS_PRIVATE = 0x1000, 0x4000, 0x40000
 _PR_SET_CHILD_SUBREAPER, _SIOCSIFFLAGS, _IFF_UP = 36, 0x8914, 1
 
@@ -258,29 +258,34 @@ def _expose(prefix: Path) -> None:
     ]
     if not closed:
         return
-    _libc("unshare", _CLONE_NEWNS)
-    _libc("mount", None, b"/", None, _MS_REC | _MS_PRIVATE, None)
+    libc("unshare", _CLONE_NEWNS)
+    libc("mount", None, b"/", None, _MS_REC | _MS_PRIVATE, None)
     programs = os.open(prefix, os.O_PATH)
-    _libc("mount", b"tmpfs", bytes(closed[-1]), b"tmpfs", 0, b"mode=755")
+    libc("mount", b"tmpfs", bytes(closed[-1]), b"tmpfs", 0, b"mode=755")
     prefix.mkdir(parents=True)
-    _libc("mount", b"/proc/self/fd/%d" % programs, bytes(prefix), None, _MS_BIND, None)
+    libc("mount", b"/proc/self/fd/%d" % programs, bytes(prefix), None, _MS_BIND, None)
     os.close(programs)
 
 
-def _libc(function: str, *arguments: int | bytes | None) -> None:
+def libc(function: str, *arguments: int | bytes | None) -> None:
     if getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments):
         raise OSError(ctypes.get_errno(), f"{function}: {os.strerror(ctypes.get_errno())}")
 
 
+def new_network() -> None:
+    """Enter a network namespace that has only loopback."""
+    libc("unshare", CLONE_NEWNET)
+    with socket.socket() as sock:
+        fcntl.ioctl(sock, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+
+
 def _isolate(directory: Path) -> None:
-    """Enter a network namespace that has only loopback, and become `USER` in `directory`."""
+    """Enter a new network, and become `USER` in `directory`."""
     account = pwd.getpwnam(USER)
     os.chown(directory, account.pw_uid, account.pw_gid)
     os.chdir(directory)
-    _libc("unshare", _CLONE_NEWNET)
-    _libc("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    with socket.socket() as sock:
-        fcntl.ioctl(sock, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+    new_network()
+    libc("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     os.setgroups([])
     os.setgid(account.pw_gid)
     os.setuid(account.pw_uid)
