@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+from benchmarks import transfers
 from benchmarks.peer import time_until
 from benchmarks.sides import EXECUTE_SIDE, SUBMIT_SIDE, TIMEOUT, Side, slot_ads, slot_key
 
@@ -186,6 +187,9 @@ WORKLOADS = {
         for cpus in (8, 64)
         for name in [f"{kind} {cpus}"]
     },
+    "outputs": Workload(8, transfers.many_outputs),
+    "inputs": Workload(8, transfers.many_inputs),
+    "large": Workload(8, transfers.large_file),
     "small": Workload(8, small_things),
     "queue": Workload(8, long_queue),
     "match": Workload(1, matching),

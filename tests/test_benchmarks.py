@@ -21,6 +21,7 @@ from benchmarks import (
     report,
     shares,
     sides,
+    transfers,
     updates,
     work,
 )
@@ -49,12 +50,16 @@ TINY = {
         "SLOW_JOBS": 1,
         "LARGE_BYTES": 1000,
     },
+    transfers: {"FILES": 20, "LARGE_BYTES": 100_000},
     growth: {"CORES": 20},
     invalidation: {"REMOVALS": 5, "ROUNDS": 1},
     recovery: {"FROZEN": 1},
 }
 MEASURES = {
     **{name: {name} for name in ("files 8", "match", "invalidate")},
+    "outputs": {"many outputs"},
+    "inputs": {"many inputs"},
+    "large": {"large file"},
     "small": {"start", "q process", "submit process"},
     "queue": {"queue", "q summary", "restart"},
     "stream": {"first ad", "update"},
