@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Self
 
 from condorpool.wire.identity import Identity, Role
+from condorpool.wire.messages.collector import GetSettings
 from condorpool.wire.messages.negotiator import QueryShares
 from condorpool.wire.messages.queue import CountJobs
 from condorpool.wire.messages.shard import HasAds
@@ -20,9 +21,10 @@ COLLECTOR = Identity(Role.COLLECTOR, "collector")
 MODEL_AD = Path(__file__).with_name("slot.ad")
 """A static slot of HTCondor 25, with its 157 attributes."""
 _QUESTIONS = {
-    "shard-0": (COLLECTOR, HasAds([])),
+    "collector": (None, GetSettings()),
+    "shard": (COLLECTOR, HasAds([])),
     "negotiator": (None, QueryShares()),
-    "schedd-0": (None, CountJobs()),
+    "schedd": (None, CountJobs()),
 }
 
 
@@ -52,7 +54,7 @@ class StallWatch:
     """
 
     def __init__(self, pool: Pool, daemon: str) -> None:
-        identity, self._question = _QUESTIONS[daemon]
+        identity, self._question = _QUESTIONS[daemon.partition("-")[0]]
         self._pid, self._connection = pid_of(pool, daemon), pool.connect(daemon, identity)
         self._stop, self._thread = threading.Event(), threading.Thread(target=self._probe)
         self._longest = 0.0
@@ -80,7 +82,8 @@ class StallWatch:
 
 def pid_of(pool: Pool, daemon: str) -> int:
     if daemon.startswith("shard-"):
-        return int((pool.state("collector") / f"{daemon}.pid").read_text())
+        (file,) = pool.state("collector").parent.glob(f"collector*/{daemon}.pid")
+        return int(file.read_text())
     return pool.pid(daemon)
 
 

@@ -228,11 +228,12 @@ class Pool:
     # On the wire.
 
     def address(self, name):
-        """Of `collector`, `negotiator`, `schedd-N` or `shard-N`."""
+        """Of `collector`, `collector-N`, `negotiator`, `schedd-N` or `shard-N`."""
         network = self.layout.settings.networks[CLUSTER]
         shards = {f"shard-{index}": address for index, address in enumerate(network.shards)}
         known = {"collector": network.collector, "negotiator": network.negotiator}
-        return Address.parse((known | shards | network.schedds)[name])
+        pods = {f"collector-{pod}": address for pod, address in enumerate(network.collectors)}
+        return Address.parse((known | pods | shards | network.schedds)[name])
 
     def tls(self, identity=None, server=False):
         directory = self.layout.issue(identity) if identity else self.layout.profile

@@ -19,6 +19,7 @@ from benchmarks import (
     matching,
     recovery,
     report,
+    scale,
     shares,
     sides,
     transfers,
@@ -54,6 +55,7 @@ TINY = {
     growth: {"CORES": 20},
     invalidation: {"REMOVALS": 5, "ROUNDS": 1},
     recovery: {"FROZEN": 1},
+    scale: {"PODS": 2, "SHARDS": 2, "SCHEDDS": 2, "QUIET_SECONDS": 0, "USERS": ("ann", "bob")},
 }
 MEASURES = {
     **{name: {name} for name in ("files 8", "match", "invalidate")},
@@ -161,6 +163,15 @@ def test_matching(monkeypatch, capsys):
 @live
 def test_recovery():
     assert_figures(recovery.one_try(), 4)
+
+
+@live
+def test_scale():
+    phases = dict(scale.many_workers(4))
+    assert len(phases) == 5
+    for each in phases.values():
+        assert_figures([*each.cpu.values(), *each.stalls.values()], 9 + 7)
+    assert_figures(scale.many_schedds(2, workers=2, jobs=20).cpu.values(), 6)
 
 
 @live

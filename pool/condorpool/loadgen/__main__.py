@@ -11,6 +11,7 @@ from condorpool.classad.formats import read_ads
 from condorpool.daemon.arguments import Arguments
 from condorpool.daemon.process import Daemon, run
 from condorpool.errors import Error
+from condorpool.loadgen.alias import Alias
 from condorpool.loadgen.flood import Flood
 from condorpool.loadgen.machine import Machine, model_slot
 from condorpool.loadgen.worker import SimulatedWorker
@@ -42,11 +43,12 @@ def parse_options() -> argparse.Namespace:
     add("--update-rate", type=float, help="a second, for each worker; or else by UPDATE_INTERVAL")
     add("--flood", action="store_true", help="take no jobs, and fill the shards with whole ads")
     add("--job-seconds", default=0.0, type=float, help="how long each job seems to run")
+    add("--dials", default=10_000, type=int, help="the most connections that it makes at once")
     add("--prefix", default="sim", help="workers are named PREFIX-0, PREFIX-1...")
     add("--parent", default=0, type=int, help="stop when this process is no longer the parent")
     options = parser.parse_args()
-    if min(options.workers, options.slots) < 1:
-        parser.error("--workers and --slots must be at least 1")
+    if min(options.workers, options.slots, options.dials) < 1:
+        parser.error("--workers, --slots and --dials must be at least 1")
     return options
 
 
@@ -78,8 +80,9 @@ async def flood(daemon: Daemon, options: argparse.Namespace) -> None:
 
 async def simulate(daemon: Daemon, options: argparse.Namespace) -> None:
     logging.getLogger("condorpool.daemon.uplink").setLevel(logging.ERROR)
+    dials = asyncio.Semaphore(options.dials)
     workers = [
-        SimulatedWorker(daemon, machine, options.job_seconds)
+        SimulatedWorker(Alias(daemon, machine.name, dials), machine, options.job_seconds)
         for machine in machines(daemon, options)
     ]
     for worker in workers:

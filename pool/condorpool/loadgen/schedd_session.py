@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Protocol
 
 from condorpool.classad import ClassAd
-from condorpool.daemon.process import Daemon
+from condorpool.loadgen.alias import Alias
 from condorpool.loadgen.machine import Claim, Machine
 from condorpool.util.backoff import Backoff
 from condorpool.wire.connection import Connection, Routes
@@ -39,7 +39,7 @@ class Run:
 class ScheddSession:
     """The worker's side of the protocol with one schedd."""
 
-    def __init__(self, daemon: Daemon, worker: SimWorker, schedd: str) -> None:
+    def __init__(self, daemon: Alias, worker: SimWorker, schedd: str) -> None:
         self.runs: dict[Attempt, Run] = {}
         self._daemon, self._worker, self._schedd = daemon, worker, schedd
         self._link: Connection | None = None

@@ -6,43 +6,19 @@ import time
 from itertools import cycle
 
 from condorpool.classad import ClassAd
-from condorpool.config import Config
-from condorpool.daemon.process import Daemon
 from condorpool.daemon.uplink import Uplink
+from condorpool.loadgen.alias import Alias
 from condorpool.loadgen.machine import Claim, Machine
 from condorpool.loadgen.schedd_session import ScheddSession
 from condorpool.wire.connection import Connection, Routes
 from condorpool.wire.incarnation import incarnation
 from condorpool.wire.messages.collector import ConnectBack, Drain, DrainState
-from condorpool.wire.settings import Network, Settings
-
-
-class Alias:
-    """The one real daemon of this process, under a simulated worker's name."""
-
-    def __init__(self, daemon: Daemon, name: str) -> None:
-        self.name, self.arguments = name, daemon.arguments
-        self.on_settings, self.adopt, self.dial = daemon.on_settings, daemon.adopt, daemon.dial
-        self.on_replaced = daemon.on_replaced
-        self._daemon = daemon
-
-    @property
-    def settings(self) -> Settings:
-        return self._daemon.settings
-
-    @property
-    def config(self) -> Config:
-        return self._daemon.config
-
-    @property
-    def network(self) -> Network:
-        return self._daemon.network
 
 
 class SimulatedWorker:
     """One simulated worker: its uplink, and a session with each schedd that calls it."""
 
-    def __init__(self, daemon: Daemon, machine: Machine, job_seconds: float) -> None:
+    def __init__(self, daemon: Alias, machine: Machine, job_seconds: float) -> None:
         self.machine, self.job_seconds = machine, job_seconds
         self.token = secrets.token_hex(16)
         self._daemon = daemon
@@ -51,7 +27,7 @@ class SimulatedWorker:
         routes = Routes()
         routes.on(ConnectBack, self._on_connect_back)
         routes.on(Drain, self._on_drain)
-        self.uplink = Uplink(Alias(daemon, machine.name), routes, self.token)
+        self.uplink = Uplink(daemon, routes, self.token)
         daemon.on_settings(self._publish_all)
         self._publish_all()
 
