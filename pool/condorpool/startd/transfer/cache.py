@@ -4,6 +4,7 @@ It is keyed by owner as well as digest, so nobody gets a file by knowing its has
 as it arrives, and fetched again if its size or times have changed since.
 
 Any owner may fill it, but takes the room of another's recent blobs only beyond their equal share.
+Beyond it, even a blob that a job waits for gives way: a slow server may keep it waiting for hours.
 """
 
 import asyncio
@@ -39,6 +40,8 @@ class _Cached:
     arrived: asyncio.Event
     verified: os.stat_result | None = None
     """Its file's status when its hash had just been checked."""
+    is_counted: bool = True
+    """If not, it lost its room on its way in, and serves only the jobs that wait for it."""
 
     def is_intact(self) -> bool:
         try:
@@ -129,10 +132,12 @@ class InputCache:
             return False
         share = self.capacity // (len(self._held) + (key.owner not in self._held))
         leaving = self._giving_way(self.capacity - size, share, key.owner)
-        if self._size - sum(map(_on_disk, leaving)) + size > self.capacity:
-            return False
+        if (excess := self._size - sum(map(_on_disk, leaving)) + size - self.capacity) > 0:
+            if not (wanted := self._wanted_giving_way(excess, share, key, leaving)):
+                return False
+            leaving += wanted
         for each in leaving:
-            self._drop(each)
+            (self._drop if self._cached[each].arrived.is_set() else self._uncount)(each)
         path = f"{self._directory}/{next(self._names)}"
         cached = self._cached[key] = _Cached(path, key.blob.size, asyncio.Event())
         self._size += size
@@ -147,6 +152,8 @@ class InputCache:
             raise
         finally:
             cached.arrived.set()
+        if not cached.is_counted:  # this comes after those who waited have opened it
+            asyncio.get_running_loop().call_soon(self._drop_if_uncounted, key)
         return True
 
     @contextmanager
@@ -180,6 +187,22 @@ class InputCache:
                     break
         return keys
 
+    def _wanted_giving_way(
+        self, excess: int, share: int, to: CacheKey, leaving: list[CacheKey]
+    ) -> list[CacheKey]:
+        """Others' wanted blobs, beyond their shares, that make room for one within its owner's."""
+        held, keys = self._held.copy(), []
+        for key in leaving:
+            held[key.owner] -= _on_disk(key)
+        if held[to.owner] + _on_disk(to) <= share:
+            for key in reversed(self._wanted):
+                if held[key.owner] > share and key in self._cached and self._cached[key].is_counted:
+                    keys.append(key)
+                    held[key.owner] -= _on_disk(key)
+                    if (excess := excess - _on_disk(key)) <= 0:
+                        return keys
+        return []
+
     def _beyond(self, owner: str, share: int) -> Iterator[tuple[float, CacheKey]]:
         held, recent = self._held[owner], time.monotonic() - RECENT
         for key, used in self._unwanted[owner].items():
@@ -190,7 +213,8 @@ class InputCache:
 
     def _note_use(self, key: CacheKey) -> None:
         self._spare(key)
-        self._unwanted.setdefault(key.owner, OrderedDict())[key] = time.monotonic()
+        if self._cached[key].is_counted:
+            self._unwanted.setdefault(key.owner, OrderedDict())[key] = time.monotonic()
 
     def _spare(self, key: CacheKey) -> None:
         if unwanted := self._unwanted.get(key.owner):
@@ -198,10 +222,19 @@ class InputCache:
             if not unwanted:
                 del self._unwanted[key.owner]
 
+    def _uncount(self, key: CacheKey) -> None:
+        if (cached := self._cached[key]).is_counted:
+            cached.is_counted = False
+            self._size -= _on_disk(key)
+            self._held -= Counter({key.owner: _on_disk(key)})
+
+    def _drop_if_uncounted(self, key: CacheKey) -> None:
+        if (cached := self._cached.get(key)) and cached.arrived.is_set() and not cached.is_counted:
+            self._drop(key)
+
     def _drop(self, key: CacheKey) -> None:
         self._spare(key)
-        self._size -= _on_disk(key)
-        self._held -= Counter({key.owner: _on_disk(key)})
+        self._uncount(key)
         with suppress(OSError):
             os.unlink(self._cached.pop(key).path)
 
