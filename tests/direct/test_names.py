@@ -1,5 +1,6 @@
 """Where a job's URLs lead, which credentials go there, and what its ad shows of them."""
 
+import asyncio
 import re
 from types import SimpleNamespace
 
@@ -24,6 +25,7 @@ from condorpool.startd.direct.keyring import Keyring
 from condorpool.startd.direct.signing import Keys, signed_headers
 from condorpool.submit import Context, Description, SubmitError
 from condorpool.wire.connection import Routes
+from condorpool.wire.messages.direct import StoreCredentials
 
 
 def expand(directory, text, **environ):
@@ -241,6 +243,24 @@ def test_stored_credentials_are_apart_bounded_and_erased(tmp_path, monkeypatch):
     assert (store.holders(before=1), store.holders(before=2)) == ([], [hers])
     store.delete([hers], before=2)
     assert not [path for path in tmp_path.iterdir() if b"sesame" in path.read_bytes()]
+
+
+async def test_owners_take_turns_at_the_credentials(tmp_path):
+    schedd = SimpleNamespace(
+        daemon=SimpleNamespace(dir=tmp_path),
+        queue=SimpleNamespace(now=1),
+        journal=SimpleNamespace(holds_volume=lambda: True),
+        require_room=lambda _: None,
+    )
+    service, order = DirectTransfers(schedd, Routes()), []
+
+    async def store(owner):
+        connection = SimpleNamespace(peer=SimpleNamespace(name=owner))
+        await service._put(connection, StoreCredentials("m", {"name": b"x"}))
+        order.append(owner)
+
+    await asyncio.gather(*map(store, ["alice"] * 10 + ["bob"]))
+    assert order.index("bob") <= 2
 
 
 async def test_credentials_are_kept_only_for_queued_jobs(tmp_path):

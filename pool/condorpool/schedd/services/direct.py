@@ -11,6 +11,7 @@ from condorpool.job.credentials import MAX_CREDENTIAL, credential_files, referen
 from condorpool.schedd.context import Schedd
 from condorpool.schedd.storage.credentials import CredentialStore, Holder
 from condorpool.util.timeslice import in_slices
+from condorpool.util.turns import Turns
 from condorpool.wire.connection import Connection, Routes
 from condorpool.wire.errors import Refusal
 from condorpool.wire.messages.direct import ConfirmLease, FetchCredentials, StoreCredentials
@@ -31,6 +32,7 @@ class DirectTransfers:
         self._schedd = schedd
         self._store = CredentialStore(schedd.daemon.dir)
         self._thread = ThreadPoolExecutor(1, "credentials")
+        self._turns = Turns(1, 1)
         routes.on(StoreCredentials, self._put)
         routes.on(FetchCredentials, self._get)
         routes.on(ConfirmLease, self._confirm)
@@ -45,13 +47,13 @@ class DirectTransfers:
 
     async def delete_unused(self, before: float) -> None:
         """Delete the credentials that were stored before this time, and serve no queued job."""
-        if not (unused := set(await self._in_thread(lambda: self._store.holders(before)))):
+        if not (unused := set(await self._in_thread("", lambda: self._store.holders(before)))):
             return
         async for clusters in in_slices(list(self._schedd.queue.clusters.values())):
             for each in clusters:
                 unused -= {Holder(*each.mailbox), Holder(*each.mailbox, each.id)}
         if unused and self._schedd.journal.holds_volume():
-            await self._in_thread(lambda: self._store.delete(unused, before))
+            await self._in_thread("", lambda: self._store.delete(unused, before))
 
     async def _put(self, connection: Connection, request: StoreCredentials) -> None:
         sizes = list(map(len, request.contents.values()))
@@ -61,7 +63,7 @@ class DirectTransfers:
         self._schedd.require_room(2 * sum(sizes))
         holder = Holder(connection.peer.name, request.courier, request.cluster)
         now = self._schedd.queue.now
-        await self._in_thread(lambda: self._store.put(holder, request.contents, now))
+        await self._in_thread(holder.owner, lambda: self._store.put(holder, request.contents, now))
 
     async def _get(self, link: Connection, request: FetchCredentials) -> dict[str, bytes]:
         if (job := self._schedd.state.running(link, request.attempt)) is None:
@@ -70,7 +72,7 @@ class DirectTransfers:
         wanted = {name: (holder, path) for name, path in credential_files(ad).items()}
         of_cluster = holder._replace(cluster=job.cluster.id)
         wanted |= {reference: (of_cluster, reference) for reference in references_of(ad)}
-        return await self._in_thread(lambda: self._store.get(wanted))
+        return await self._in_thread(holder.owner, lambda: self._store.get(wanted))
 
     def _confirm(self, link: Connection, request: ConfirmLease) -> float:
         self._require_volume()
@@ -80,5 +82,7 @@ class DirectTransfers:
         if not self._schedd.journal.holds_volume():
             raise Refusal("the schedd cannot prove that it still holds its volume")
 
-    async def _in_thread(self, work: Callable[[], T]) -> T:
-        return await asyncio.wrap_future(self._thread.submit(work))
+    async def _in_thread(self, owner: str, work: Callable[[], T]) -> T:
+        """The file takes one transaction at a time, so owners take turns."""
+        async with self._turns.take(owner, None):
+            return await asyncio.wrap_future(self._thread.submit(work))
