@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 from datetime import timedelta
+from pathlib import Path
 from signal import SIGCONT, SIGSTOP
 
 import obstore
@@ -12,7 +13,7 @@ import pytest
 from condorpool.job import HoldCode
 from tests.direct.support import cut_short
 from tests.harness import DEADLINE, wait_for, workers
-from tests.prerequisites import require
+from tests.prerequisites import require, require_namespaces
 from tests.s3 import KEYS, bucket
 from tests.startd.support import client, is_alive, lines, outcome, parent_slot, read, run, start
 
@@ -216,6 +217,21 @@ def test_plugins_of_the_worker_and_of_the_job(pool, scheme):
     assert not {"a", "b"} & set(os.listdir(pool.work))
     code, reason = held(pool, own, f"transfer_input_files = {far}/a, {far}/gone")
     assert code == 13 and f"{far}/gone: The plugin" in reason and "No such file" in reason
+
+
+@pytest.mark.parametrize("place", ["/tmp", "/dev/shm"])
+def test_a_plugin_has_a_tmp_of_its_own(pool, place):
+    require_namespaces()
+    path, seen = Path(place, f"plugin-{os.urandom(6).hex()}"), pool.work / "seen"
+    pool.write("mine", PLUGIN + f"open('{path}', 'x').close(), open('{seen}', 'a').write('.')")
+    pool.write("far/a", "hello\n")
+    far = f"mine://{pool.work}/far"
+    files = f'transfer_input_files = {far}/a\ntransfer_output_remaps = "b = {far}/b"'
+    try:
+        assert run(pool, "tee b <a", "transfer_plugins = mine = mine", files) == "hello\n"
+        assert seen.read_text() == ".." and not path.exists()
+    finally:
+        path.unlink(missing_ok=True)
 
 
 def test_checkpoints_go_to_their_destination(pool, web):

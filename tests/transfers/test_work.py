@@ -14,6 +14,7 @@ from condorpool.client.inputs import Inputs as SubmittedInputs
 from condorpool.client.sending import _messages
 from condorpool.schedd.storage.threads import PER_OWNER, OwnerThreads
 from condorpool.startd.events import Key, Stage
+from condorpool.startd.sandbox import execute_directory
 from condorpool.startd.sandbox.files import Sandbox
 from condorpool.startd.transfer.cache import InputCache
 from condorpool.startd.transfer.inputs import Inputs
@@ -38,6 +39,7 @@ class Worker:
         self.cache = InputCache(str(directory / "cache"))
         self.cache.allow(CAPACITY)
         self.inputs = Inputs(self.cache, self)
+        self.stalled, self.go_on = set(), asyncio.Event()
 
     def file(self, size):
         digest = hashlib.sha256(data := os.urandom(size)).hexdigest()
@@ -46,6 +48,8 @@ class Worker:
 
     async def download(self, owner, key, blob, descriptor):
         self.fetched[blob.digest] += 1
+        if blob.digest in self.stalled:
+            await self.go_on.wait()
         os.write(descriptor, self.blobs[blob.digest])
 
     async def run(self, *files, owner="ann"):
@@ -95,6 +99,24 @@ async def test_an_owner_who_has_filled_the_cache_gives_way(tmp_path):
     assert worker.fetched[hers.digest] == 1
 
 
+@pytest.mark.parametrize("large_is_slow", [True, False])
+async def test_a_slow_input_holds_no_more_than_its_owners_share(tmp_path, large_is_slow):
+    worker = Worker(tmp_path)
+    his = [worker.file(CAPACITY * 9 // 10), worker.file(100)]
+    worker.stalled = {his[not large_is_slow].digest}
+    waiting = [asyncio.create_task(worker.run(*his, owner="bob")) for _ in range(2)]
+    while len(worker.fetched) < 2:
+        await asyncio.sleep(0)
+    hers, too_large = worker.file(CAPACITY // 4), worker.file(CAPACITY * 3 // 4)
+    for file in (too_large, too_large, hers, hers):
+        await worker.run(file)
+    assert (worker.fetched[too_large.digest], worker.fetched[hers.digest]) == (2, 1)
+    worker.go_on.set()
+    await asyncio.gather(*waiting)
+    assert [worker.fetched[file.digest] for file in his] == [1, 1]
+    assert sum(path.stat().st_size for path in (tmp_path / "cache").iterdir()) <= CAPACITY
+
+
 @pytest.mark.parametrize("count", [1, 6])
 async def test_an_input_that_fills_most_of_the_cache_is_fetched_once(tmp_path, count):
     worker = Worker(tmp_path)
@@ -141,6 +163,27 @@ async def test_one_owners_stalled_syncs_leave_others_the_spool():
     assert order == ["bob"]
     done.set()
     await asyncio.gather(after, *stalled[1:])
+
+
+def test_one_owners_huge_sandboxes_delay_the_removal_of_nobody_elses(tmp_path, monkeypatch):
+    execute, done = execute_directory.ExecuteDirectory(tmp_path / "execute"), threading.Event()
+    remove_tree, begun = execute_directory.remove_tree, []
+
+    def remove_slowly(path):
+        if os.path.exists(f"{path}/ann"):
+            begun.append(path)
+            done.wait(60)
+        remove_tree(path)
+
+    monkeypatch.setattr(execute_directory, "remove_tree", remove_slowly)
+    for owner in ["ann"] * 5 + ["bob"] * 5:
+        os.makedirs(f"{(sandbox := execute.new_name())}/{owner}")
+        execute.discard(sandbox, owner)
+    os.chmod(execute.path, 0o700)
+    wait_for(lambda: (len(os.listdir(execute.path)), len(begun)) == (5, 2))
+    done.set()
+    wait_for(lambda: not os.listdir(execute.path))
+    execute.close()
 
 
 def submitted(directory, listed, procs=({},)):

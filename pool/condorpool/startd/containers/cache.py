@@ -56,4 +56,4 @@ class ImageCache:
             if not each.users:
                 kept += len(each.versions)
                 if kept > self.size or not each.versions:
-                    self._execute_directory.discard(self._stores.pop(key).directory)
+                    self._execute_directory.discard(self._stores.pop(key).directory, owner=key[0])

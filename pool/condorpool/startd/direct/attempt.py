@@ -153,8 +153,8 @@ class DirectTransfers:
                 transfers = [self._transfer(file.url, file.name) for file, _ in files]
             try:
                 await self._rights.runner(None).run(plugin, transfers, is_upload=False)
-            except Failed as error:
-                with blaming(files[error.index][0]):
+            except OSError as error:
+                with blaming(files[error.index if isinstance(error, Failed) else 0][0]):
                     raise
         for file, is_input in self._for_plugins:
             with self._blaming(file, is_input):

@@ -7,8 +7,9 @@ One that is older takes a single transfer as arguments.
 import asyncio
 import logging
 import os
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
+from functools import partial
 from typing import NamedTuple
 
 from condorpool.classad import Attrs, ClassAd
@@ -30,6 +31,9 @@ MAX_RESULTS, EXCERPT = 64 << 20, 400
 """Bytes that are read of a plugin's results, and of what it printed."""
 
 Spawn = Callable[[list[str], Sequence[FileAction]], int]
+Spawning = Callable[[str], AbstractContextManager[Spawn]]
+"""Prepares for the runs of one program, and clears up after them."""
+_Run = Callable[[list[str]], Awaitable[int]]
 
 log = logging.getLogger(__name__)
 
@@ -88,10 +92,10 @@ class Runner:
     """Runs plugins for one attempt. Their own files go below `workspace`, for a while."""
 
     def __init__(
-        self, processes: Processes, family: ProcFamily, spawn: Spawn, workspace: str
+        self, processes: Processes, family: ProcFamily, spawning: Spawning, workspace: str
     ) -> None:
         self._processes, self._family = processes, family
-        self._spawn = spawn
+        self._spawning = spawning
         self._directory = Sandbox(f"{workspace}/plugin_{os.urandom(6).hex()}")
         self._printed = ""
         """The file that has the last plugin's stdout and stderr."""
@@ -100,25 +104,30 @@ class Runner:
         """Call this once. Raises `Failed` unless the plugin says that each has succeeded."""
         try:
             run = self._run_all if plugin.is_multi_file else self._run_each
-            await run(plugin, transfers, is_upload)
+            with self._spawning(plugin.program) as spawn:
+                await run(partial(self._run, spawn, plugin), plugin, transfers, is_upload)
         finally:
             THREADS.submit(remove_tree, self._directory.path)
 
-    async def _run_each(self, plugin: Plugin, transfers: list[Transfer], is_upload: bool) -> None:
+    async def _run_each(
+        self, run: _Run, plugin: Plugin, transfers: list[Transfer], is_upload: bool
+    ) -> None:
         for index, (url, path) in enumerate(transfers):
             if is_secret(url):
                 raise Failed("Its plugin would show its login or query to other jobs", index)
-            if status := await self._run(plugin, [path, url] if is_upload else [url, path]):
+            if status := await run([path, url] if is_upload else [url, path]):
                 raise Failed(self._ending(plugin, status, ""), index)
 
-    async def _run_all(self, plugin: Plugin, transfers: list[Transfer], is_upload: bool) -> None:
+    async def _run_all(
+        self, run: _Run, plugin: Plugin, transfers: list[Transfer], is_upload: bool
+    ) -> None:
         asked, answered = (f"{kind}.{os.urandom(6).hex()}" for kind in ("in", "out"))
         ads = (new_form({"Url": url, "LocalFileName": path}) for url, path in transfers)
         self._directory.overwrite(asked, "\n".join(ads).encode())
         self._directory.overwrite(answered, b"")
         top = self._directory.path
         arguments = ["-infile", f"{top}/{asked}", "-outfile", f"{top}/{answered}"]
-        status = await self._run(plugin, arguments + ["-upload"] * is_upload)
+        status = await run(arguments + ["-upload"] * is_upload)
         results = list(map(ClassAd, await in_thread(self._results, answered)))
         failed = next((each for each in results if not each.holds("TransferSuccess")), None)
         if status or failed is not None or len(results) < len(transfers):
@@ -135,7 +144,7 @@ class Runner:
             return read_ads(file.read(MAX_RESULTS).decode(errors="replace"))
         return []
 
-    async def _run(self, plugin: Plugin, arguments: list[str]) -> int:
+    async def _run(self, spawn: Spawn, plugin: Plugin, arguments: list[str]) -> int:
         self._printed = f"printed.{os.urandom(6).hex()}"
         with ExitStack() as opened:
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
@@ -144,7 +153,7 @@ class Runner:
             actions: list[FileAction] = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)]
             actions += ((os.POSIX_SPAWN_DUP2, printed, number) for number in (1, 2))
             try:
-                pid = self._spawn([plugin.program, *arguments], actions)
+                pid = spawn([plugin.program, *arguments], actions)
             except (OSError, ValueError) as error:
                 name, cause = os.path.basename(plugin.program), getattr(error, "strerror", error)
                 raise Failed(f"The plugin {name} cannot be started: {cause}", 0) from error

@@ -4,6 +4,9 @@ import hashlib
 import os
 import shutil
 import stat
+import sys
+import threading
+from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -13,7 +16,41 @@ LONGEST_TMPDIR = 75
 """Under a longer one, the path of a Unix socket does not fit: Python's multiprocessing fails."""
 SHORTCUT = "/tmp/condorpool-"
 """How the symlink to a directory with a longer path begins."""
+CLEANERS_PER_OWNER = 2
 _UNLISTABLE = 0o300
+
+
+class _Cleaners:
+    """Threads that remove trees. Each owner has their own, and waits for nobody else's."""
+
+    def __init__(self) -> None:
+        self._threads = ThreadPoolExecutor(sys.maxsize, "cleaner")
+        self._lock = threading.Lock()
+        self._waiting: dict[str, deque[str]] = {}
+        self._busy: Counter[str] = Counter()
+
+    def remove(self, path: str, owner: str) -> None:
+        with self._lock:
+            self._waiting.setdefault(owner, deque()).append(path)
+            if self._busy[owner] < CLEANERS_PER_OWNER:
+                self._threads.submit(self._work, owner)
+                self._busy[owner] += 1
+
+    def close(self) -> None:
+        self._threads.shutdown()
+
+    def _work(self, owner: str) -> None:
+        while path := self._next(owner):
+            remove_tree(path)
+
+    def _next(self, owner: str) -> str | None:
+        with self._lock:
+            if waiting := self._waiting[owner]:
+                return waiting.popleft()
+            self._busy[owner] -= 1
+            if not self._busy[owner]:
+                del self._busy[owner], self._waiting[owner]
+            return None
 
 
 class ExecuteDirectory:
@@ -22,7 +59,7 @@ class ExecuteDirectory:
     def __init__(self, path: Path) -> None:
         self.path = fresh_directory(path)
         self._volume = path.parent
-        self._cleaners = ThreadPoolExecutor(2, "cleaner")
+        self._cleaners = _Cleaners()
         self._closers = ThreadPoolExecutor(4, "closer")
         self._shortcut = ""
 
@@ -45,12 +82,12 @@ class ExecuteDirectory:
     def free_bytes(self) -> int:
         return shutil.disk_usage(self._volume).free
 
-    def discard(self, path: str) -> None:
+    def discard(self, path: str, owner: str) -> None:
         """Take it out of every job's reach now, and remove it soon."""
         with suppress(OSError):
             os.rename(path, aside := self.new_name())
             path = aside
-        self._cleaners.submit(remove_tree, path)
+        self._cleaners.remove(path, owner)
 
     def close_later(self, close: Callable[[], None]) -> None:
         """Closing a mount namespace makes the kernel wait. It must not wait for removals."""
@@ -60,7 +97,7 @@ class ExecuteDirectory:
         with suppress(OSError):
             os.unlink(self._shortcut)
         self._closers.shutdown()
-        self._cleaners.shutdown()
+        self._cleaners.close()
         remove_tree(self.path)
 
     def _make_shortcut(self) -> str:

@@ -98,15 +98,17 @@ class PrivateTmp(ABC):
 
     confinement: Confinement
 
-    def __init__(self, path: str, shared: Shared, execute_directory: ExecuteDirectory) -> None:
+    def __init__(
+        self, path: str, shared: Shared, execute_directory: ExecuteDirectory, owner: str
+    ) -> None:
         self.shared = shared
         self.path = path
         """Holds those that are on disk."""
-        self._execute_directory = execute_directory
+        self._execute_directory, self._owner = execute_directory, owner
         self._roots: list[int] = []
         self._shm: int | None = None
         with ExitStack() as undo:
-            undo.callback(execute_directory.discard, path)
+            undo.callback(execute_directory.discard, path, owner)
             undo.callback(self._close_roots)
             os.mkdir(path, 0o700)
             self._build(undo)
@@ -128,7 +130,7 @@ class PrivateTmp(ABC):
     def discard(self) -> None:
         """Free the memory and the disk, soon."""
         self._close_roots()
-        self._execute_directory.discard(self.path)
+        self._execute_directory.discard(self.path, self._owner)
 
     @abstractmethod
     def _build(self, undo: ExitStack) -> None:
@@ -153,14 +155,16 @@ class MountedTmp(PrivateTmp):
 
     def __init__(
         self,
+        path: str,
         directories: PrivateDirectories,
         shared: Shared,
         workspace: str,
         isolation: Isolation,
         execute_directory: ExecuteDirectory,
+        owner: str,
     ) -> None:
         self._directories, self._workspace, self._isolation = directories, workspace, isolation
-        super().__init__(execute_directory.new_name(), shared, execute_directory)
+        super().__init__(path, shared, execute_directory, owner)
 
     def discard(self) -> None:
         super().discard()
@@ -192,9 +196,10 @@ class LinkedTmp(PrivateTmp):
         workspace: str,
         confinement: Confinement,
         execute_directory: ExecuteDirectory,
+        owner: str,
     ) -> None:
         self._descriptors, self._of_workspace = descriptors, confinement
-        super().__init__(f"{workspace}/tmp{os.urandom(3).hex()}", {}, execute_directory)
+        super().__init__(f"{workspace}/tmp{os.urandom(3).hex()}", {}, execute_directory, owner)
 
     def _build(self, undo: ExitStack) -> None:
         sources = {path: self._make_directory(n) for n, path in enumerate(self._descriptors)}

@@ -22,6 +22,7 @@ from condorpool.startd.sandbox.private_tmp import (
     MountedTmp,
     PrivateDirectories,
     PrivateTmp,
+    Shared,
 )
 from condorpool.wire.messages.files import File
 
@@ -35,8 +36,9 @@ class Workspace:
     """One claim's directory and confinement, and the sandbox and /tmp that are kept for reuse."""
 
     def __init__(
-        self, execute_directory: ExecuteDirectory, isolation: Isolation, slot: ClassAd
+        self, execute_directory: ExecuteDirectory, isolation: Isolation, slot: ClassAd, owner: str
     ) -> None:
+        self.owner = owner
         self.directory = execute_directory.new_workspace()
         os.mkdir(self.directory, 0o700)
         self._execute_directory, self._isolation = execute_directory, isolation
@@ -68,17 +70,28 @@ class Workspace:
         shared = directories.shared_with(launch, submit_directory)
         if self._tmp and self._tmp.shared != shared:
             self._discard_tmp()
-        self._tmp = self._tmp or MountedTmp(
-            directories, shared, self.directory, self._isolation, self._execute_directory
+        self._tmp = self._tmp or self.new_mounted_tmp(
+            self._execute_directory.new_name(), directories, shared
         )
         return self._tmp
 
     def linked_tmp(self, descriptors: Mapping[str, int]) -> PrivateTmp:
         """The same, in a pod."""
-        self._tmp = self._tmp or LinkedTmp(
-            descriptors, self.directory, self.confinement(), self._execute_directory
-        )
+        self._tmp = self._tmp or self.new_linked_tmp(descriptors)
         return self._tmp
+
+    def new_mounted_tmp(
+        self, path: str, directories: PrivateDirectories, shared: Shared
+    ) -> PrivateTmp:
+        execute = self._execute_directory
+        return MountedTmp(
+            path, directories, shared, self.directory, self._isolation, execute, self.owner
+        )
+
+    def new_linked_tmp(self, descriptors: Mapping[str, int]) -> PrivateTmp:
+        return LinkedTmp(
+            descriptors, self.directory, self.confinement(), self._execute_directory, self.owner
+        )
 
     def recycle_tmp(self) -> None:
         """Keep it for the next job only if the last has not touched it."""
@@ -91,13 +104,13 @@ class Workspace:
         with suppress(OSError):
             for name in os.listdir(self.directory):
                 if (path := f"{self.directory}/{name}") not in kept:
-                    self._execute_directory.discard(path)
+                    self._execute_directory.discard(path, self.owner)
 
     def discard(self) -> None:
         self._discard_tmp()
         if self._confinement:
             self._execute_directory.close_later(self._confinement.close)
-        self._execute_directory.discard(self.directory)
+        self._execute_directory.discard(self.directory, self.owner)
 
     def new_sandbox(self, name: str, job: ClassAd, inputs: list[File]) -> Sandbox:
         """Make or reuse a sandbox. A reused one holds stale `inputs`: place them all."""

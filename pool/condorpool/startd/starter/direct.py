@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -13,7 +14,7 @@ from condorpool.job.credentials import CREDENTIAL_FILES, credential_files
 from condorpool.job.names import JOB_AD, MACHINE_AD
 from condorpool.job.urls import BUILT_IN, OUTPUT_URL_ATTRIBUTES
 from condorpool.startd.direct.credential_files import variables_for
-from condorpool.startd.direct.plugins import Plugin, Runner, find_plugins
+from condorpool.startd.direct.plugins import Plugin, Runner, Spawn, find_plugins
 from condorpool.startd.events import Stage
 from condorpool.startd.image.contents import SECRETS
 from condorpool.startd.image.watch import Image
@@ -21,6 +22,8 @@ from condorpool.startd.links import Links
 from condorpool.startd.linux.isolation import Isolation
 from condorpool.startd.linux.processes import Processes, ProcFamily
 from condorpool.startd.linux.spawn import FileAction
+from condorpool.startd.sandbox.launch import Launch
+from condorpool.startd.sandbox.private_tmp import PrivateDirectories, PrivateTmp
 from condorpool.startd.sandbox.workspace import Workspace
 from condorpool.startd.starter.execution import Execution
 from condorpool.startd.transfer.cache import InputCache
@@ -53,7 +56,10 @@ class Direct:
         isolation: Isolation,
         cache: InputCache,
         image: Image | None,
+        private: PrivateDirectories,
+        linked: Mapping[str, int],
     ) -> None:
+        self._private, self._linked = private, linked
         self._daemon, self._links, self._processes = daemon, links, processes
         self._isolation, self._cache = isolation, cache
         self._secrets = SECRETS if image and os.path.isdir(SECRETS) else ""
@@ -108,23 +114,49 @@ class Direct:
     def _runner(
         self, execution: Execution, workspace: Workspace, family: ProcFamily | None
     ) -> Runner:
+        own = family or execution.family
+        spawning = partial(self._spawning, execution, workspace, own)
+        return Runner(self._processes, own, spawning, workspace.directory)
+
+    @contextmanager
+    def _spawning(
+        self, execution: Execution, workspace: Workspace, family: ProcFamily, program: str
+    ) -> Iterator[Spawn]:
+        """A way to start a plugin with the job's rights, and with a /tmp that goes at the end."""
         assert execution.sandbox and execution.plan
-        sandbox, processes, own = (
-            execution.sandbox.path,
-            self._processes,
-            family or execution.family,
-        )
+        job, sandbox = execution.stage.job, execution.sandbox.path
         if execution.container:  # its variables could run its code outside the container
-            environment = variables_for(execution.stage.job, sandbox) | {
+            environment = variables_for(job, sandbox) | {
                 "_CONDOR_JOB_AD": f"{sandbox}/{JOB_AD}",
                 "_CONDOR_MACHINE_AD": f"{sandbox}/{MACHINE_AD}",
             }
         else:
             environment = execution.plan().environment
-        confined = replace(execution, confinement=workspace.confinement())
+        environment = {"PATH": _PATH, "TMPDIR": sandbox} | environment
+        launch = Launch([program], environment, sandbox, *[os.devnull] * 3)
+        tmp = self._new_tmp(workspace, launch, job.text("Iwd"))
+        confinement = tmp.confinement if tmp else workspace.confinement()
+        confined = replace(execution, confinement=confinement)
 
         def spawn(argv: list[str], actions: Sequence[FileAction]) -> int:
-            start = partial(processes.spawn, own, argv, {"PATH": _PATH} | environment, actions)
+            actions = [*actions, *confinement.inherited]
+            start = partial(self._processes.spawn, family, argv, environment, actions)
             return confined.within(sandbox, start)
 
-        return Runner(processes, own, spawn, workspace.directory)
+        try:
+            yield spawn
+        finally:
+            if tmp:
+                tmp.discard()
+
+    def _new_tmp(
+        self, workspace: Workspace, launch: Launch, submit_directory: str
+    ) -> PrivateTmp | None:
+        """It lies in the workspace, and so counts as the job's disk."""
+        if self._linked:
+            return workspace.new_linked_tmp(self._linked)
+        if not (self._private.paths and self._isolation.can_mount):
+            return None
+        path = f"{workspace.directory}/tmp{os.urandom(6).hex()}"
+        shared = self._private.shared_with(launch, submit_directory)
+        return workspace.new_mounted_tmp(path, self._private, shared)

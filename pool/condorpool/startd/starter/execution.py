@@ -75,6 +75,10 @@ class Execution:
     blobs: Sources = field(default_factory=dict)
     """Where its large outputs are, by digest."""
 
+    @property
+    def owner(self) -> str:
+        return self.stage.job.text("Owner")
+
     def directories(self) -> list[str]:
         """Those whose files count as its disk. None lies in another."""
         paths = [place.path for place in (self.sandbox, self.tmp) if place]

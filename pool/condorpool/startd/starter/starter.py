@@ -101,7 +101,9 @@ class Starter:
         self._private = PrivateDirectories(daemon.config, self.execute_directory.path)
         self.cache = InputCache(fresh_directory(daemon.dir / "cache"))
         self._inputs = Inputs(self.cache, transfers)
-        self.direct = Direct(daemon, links, processes, isolation, self.cache, image)
+        self.direct = Direct(
+            daemon, links, processes, isolation, self.cache, image, self._private, linked
+        )
         self.containers = Containers(daemon, processes, isolation.hidden, self.execute_directory)
         self._free_at_first = self.execute_directory.free_bytes()
         self.configure()
@@ -184,7 +186,7 @@ class Starter:
             self._workspaces[execution.stage.claim].recycle_tmp()
         if execution.chirp:
             execution.chirp.close()
-            self.execute_directory.discard(execution.chirp.directory)
+            self.execute_directory.discard(execution.chirp.directory, execution.owner)
         if self._running.pop(key, None) and self.temporary:
             for directory in self.temporary:
                 directory.note_ended(family.written)
@@ -231,7 +233,7 @@ class Starter:
             self.containers.release(execution.container)
         if execution.sandbox:
             execution.sandbox.close_streams()
-            self.execute_directory.discard(execution.sandbox.path)
+            self.execute_directory.discard(execution.sandbox.path, execution.owner)
 
     def release(self, claim: str) -> None:
         if workspace := self._workspaces.pop(claim, None):
@@ -276,7 +278,7 @@ class Starter:
         stage = execution.stage
         if stage.claim not in self._workspaces:
             self._workspaces[stage.claim] = Workspace(
-                self.execute_directory, self._isolation, stage.slot
+                self.execute_directory, self._isolation, stage.slot, execution.owner
             )
         workspace = self._workspaces[stage.claim]
         name = "dir_{}.{}_{}".format(*stage.key.attempt)
@@ -502,7 +504,7 @@ class Starter:
         else:
             execution.sandbox = None
             if not (listing and workspace.recycle(sandbox, listing)):
-                self.execute_directory.discard(sandbox.path)
+                self.execute_directory.discard(sandbox.path, workspace.owner)
         workspace.clear(execution.sandbox)
         execution.workspace = None
         files = list(outputs.files.values())
