@@ -99,7 +99,7 @@ class Node:
 
     @property
     def jobs(self):
-        return [claim.job for claim in self.worker.attempts.values()]
+        return [each.job for each in self.worker.attempts.values()]
 
     def fill(self, wants=()):
         """As the negotiator does: the oldest jobs first, and none that was refused here."""

@@ -224,7 +224,7 @@ class Schedd:
         for worker in self.state.workers.values():
             assert all(claim.id in worker.claims for claim in worker.suspects)
             if worker.link:
-                runs = [claim.running.run for claim in worker.attempts.values() if claim.running]
+                runs = [each.job.run for each in worker.attempts.values() if each.running]
                 assert not any(run.disconnected for run in runs), "a reconnection was not logged"
         free = VOLUME - self.used - self.real.volume.ballast_size
         assert free >= RESERVE - QUEUE_GROWTH, "the spool has taken the queue's reserve"

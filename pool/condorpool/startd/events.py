@@ -196,6 +196,7 @@ Event = (
 class Send(Struct):
     schedd: str
     message: Message
+    is_urgent: bool = True
 
 
 class Stage(Struct):
@@ -246,6 +247,7 @@ class Report(Struct):
 
     key: Key
     ended: JobEnded
+    is_urgent: bool = True
 
 
 class Forget(Struct):

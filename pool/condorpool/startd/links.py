@@ -66,9 +66,9 @@ class Links:
             await self._opened[schedd].wait()
         return link
 
-    def send(self, schedd: str, message: Message) -> None:
+    def send(self, schedd: str, message: Message, is_urgent: bool = True) -> None:
         if link := self._open.get(schedd):
-            link.send(message)
+            link.send(message, is_urgent)
 
     def reverse_connect(self, schedd: str, address: str) -> None:
         """The schedd says that it has no link. One that seems open from here is dead."""

@@ -162,12 +162,12 @@ class Server:
                 starter.spawn(key, deadline - self._epoch)
             case events.Collect(key, wanted):
                 self._collect(key, wanted)
-            case events.Report(key, ended):
-                starter.report(key, ended)
+            case events.Report(key, ended, is_urgent):
+                starter.report(key, ended, is_urgent)
             case events.Forget(key):
                 starter.forget(key)
-            case events.Send(schedd, message):
-                self._links.send(schedd, message)
+            case events.Send(schedd, message, is_urgent):
+                self._links.send(schedd, message, is_urgent)
             case events.Extend(key, deadline):
                 starter.extend(key, deadline - self._epoch)
             case events.Advertise(ad, parent):

@@ -12,6 +12,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import aclosing
 from functools import partial
 from itertools import count
+from math import inf
 from typing import Any, TypeVar, cast
 
 from condorpool.errors import Error
@@ -33,6 +34,8 @@ MAX_UNSENT = 32 << 20
 """A peer that lets this many bytes pile up is dropped."""
 READ_AHEAD = 256 << 10
 """Bytes read while handling is put off. Unread, a peer's last words would be lost at its exit."""
+BATCHING_DELAY = 0.02
+"""The longest that a notice which is not urgent waits for others."""
 BRIEF = 2048
 """Bytes. A heartbeat or a question need not wait behind thousands of peers' bulk."""
 MAX_HANDLERS = 1024
@@ -99,6 +102,8 @@ class Connection(asyncio.BufferedProtocol):
         self._slice = shared_slice(self._loop)
         self._behind = False
         self._outgoing: list[bytes] = []
+        self._flush_in = inf
+        """The seconds after which `_outgoing` was to be flushed, when that was last arranged."""
         self._numbers = count(1)
         self._asked: dict[int, Callable[[codec.Frame | None], None]] = {}
         self._handling: dict[int, asyncio.Task[None]] = {}
@@ -135,9 +140,9 @@ class Connection(asyncio.BufferedProtocol):
             raise Unreachable(f"cannot reach the {role} at {address}: {connection.reason}")
         return connection
 
-    def send(self, message: Message) -> None:
+    def send(self, message: Message, is_urgent: bool = True) -> None:
         """Send a notice. On a closed connection this does nothing."""
-        self._write(message.tag, 0, message)
+        self._write(message.tag, 0, message, 0.0 if is_urgent else BATCHING_DELAY)
 
     async def call(self, request: Request[R], timeout: float = CALL_TIMEOUT) -> R:
         answer = await anext(answers := self._ask(request, timeout))
@@ -270,18 +275,23 @@ class Connection(asyncio.BufferedProtocol):
         log.warning("dropped the %s %r: %s", self.peer.role, self.peer.name, error)
         self.close(str(error))
 
-    def _write(self, kind: str, number: int, body: object) -> None:
+    def _write(self, kind: str, number: int, body: object, delay: float = 0.0) -> None:
         if self.reason:
             return
         self._outgoing.append(codec.frame(kind, number, body))
         if len(self._outgoing[-1]) > 1 << 16:
             self._flush()  # so that a burst of large answers meets the limit early
-        elif len(self._outgoing) == 1:
-            self._loop.call_soon(self._flush)
+        elif delay < self._flush_in:
+            self._flush_in = delay
+            if delay:
+                self._loop.call_later(delay, self._flush)
+            else:
+                self._loop.call_soon(self._flush)
 
     def _flush(self) -> None:
         data = b"".join(self._outgoing)
         self._outgoing.clear()
+        self._flush_in = inf
         if self.reason or not data or self._transport.is_closing():
             return
         if self.congested and self._transport.get_write_buffer_size() > MAX_UNSENT:

@@ -45,6 +45,13 @@ class Explanations:
 
     def _on_worker(self, job: Job, worker: str) -> list[str]:
         link = self._schedd.state.link_to(job)
+        if job.is_ahead and link:
+            return [f"It waits on {worker}, behind short jobs of its cluster."]
+        if job.is_ahead:
+            return [
+                f"It was sent to {worker}, which is disconnected, and may have started there. "
+                "If that is not back within the job's lease, the job runs elsewhere."
+            ]
         if size := self._transfers.wanted(link, job.attempt):
             return [
                 f"Its outputs wait on {worker} for {mebibytes(size)} of room in the spool.",

@@ -111,7 +111,7 @@ class PeriodicPolicy:
             concerned, is_costly = self._schedd.state.policy.concerns(cluster), False
             for job in jobs_of(cluster, None):
                 steps, exhausted, began = METER.steps, METER.exhausted, METER.clock()
-                if job.status != DEFERRED and (concerned or job.changed):
+                if job.status != DEFERRED and (concerned or job.changed) and not job.is_ahead:
                     self._judge(job, allowance)
                 if METER.steps == steps:
                     yield 0.0

@@ -58,7 +58,7 @@ class Stories:
             schedd.daemon.name,
             schedd.store.stories.read(request.job, owner),
             None if ad is None else visible(connection.peer, owner, ad),
-            job.run if job else None,
+            job.run if job and not job.is_ahead else None,
             schedd.state.disconnected(job) if job else None,
         )
         if not is_stored:

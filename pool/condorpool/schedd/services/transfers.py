@@ -176,7 +176,7 @@ class Transfers:
         self._retention.release_ended(schedd.queue.clusters.__contains__)
         if self._waiting or self._space.room() < LEAST_ROOM * self._space.volume_size:
             self._retention.release_all()
-        running = bool(self._waiting) and any(c.attempt for c in schedd.state.claims.values())
+        running = bool(self._waiting) and any(c.is_busy for c in schedd.state.claims.values())
         for room in self._space.serve(now, running, schedd.store.size() + schedd.file.log_size()):
             transfer = self._waiting.pop(room)
             self._senders[transfer.connection].active = now

@@ -100,7 +100,7 @@ class Workers:
             raise Error(f"job {job} belongs to {job.cluster.owner}")
         if job.cluster.is_local:
             raise Error(f"job {job} has no sandbox: its files are on the machine that submitted it")
-        if job.run is None:
+        if job.run is None or job.is_ahead:
             raise Error(f"job {job} is not running")
         if not isinstance(link := self._state.link_to(job), Connection):
             raise Error(f"the worker of job {job} is not connected")

@@ -79,6 +79,8 @@ def edit(queue: Queue, job: Job, request: Edit, has_inputs: bool = False) -> Res
         queue.outdate_run(job)
     elif not attrs.keys().isdisjoint(PLACEMENT):
         queue.outdate_run(job)
+    elif job.is_ahead and attrs.keys() != {"JobPrio"}:
+        queue.outdate_run(job)  # it shows as idle, so its user expects it to run as edited
     queue.update(job, attrs)
     if job.status in FINAL:
         queue.settle(job)

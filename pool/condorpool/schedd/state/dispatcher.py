@@ -2,6 +2,9 @@
 
 No job is tied to a claim before the worker has granted it, so a worker that never answers holds
 nothing up. Once a start is sent, the job is that worker's until `leases` proves otherwise.
+
+A job that is sent ahead stays idle until its worker says that it has had its turn. Only first
+attempts are, and only behind short jobs of their own cluster.
 """
 
 from collections.abc import Iterator
@@ -14,10 +17,11 @@ from condorpool.classad.allowance import TOO_COSTLY, Allowances
 from condorpool.classad.budget import METER
 from condorpool.errors import Error
 from condorpool.job import HoldCode
+from condorpool.job.deferral import has_deferral
 from condorpool.job.images import slot_accepts
 from condorpool.job.match import expand_match, match_record
 from condorpool.schedd.state.autoclusters import ACCOUNTING, Autocluster
-from condorpool.schedd.state.claims import Claim, StopReason, Worker
+from condorpool.schedd.state.claims import Activation, Claim, StopReason, Worker
 from condorpool.schedd.state.deferrals import check_timers, delay_of
 from condorpool.schedd.state.demand import DemandReport
 from condorpool.schedd.state.jobs import SECRET, Job, Run
@@ -93,9 +97,10 @@ class Dispatcher:
         assert run is not None
         worker = self.worker(run.incarnation, run.machine)
         worker.instance = run.instance
-        accounting = job.ad.project(ACCOUNTING)
-        claim = Claim(run.claim, worker, "active", self._now(), run.weight, accounting)
-        self.claims[claim.id] = worker.claims[claim.id] = claim
+        if (claim := worker.claims.get(run.claim)) is None:
+            accounting = job.ad.project(ACCOUNTING)
+            claim = Claim(run.claim, worker, "active", self._now(), run.weight, accounting)
+            self.claims[claim.id] = worker.claims[claim.id] = claim
         self._attach(claim, job, run)
 
     def send(self, worker: Worker, message: Message | PendingStart) -> None:
@@ -136,7 +141,7 @@ class Dispatcher:
             if not claim.is_retiring:
                 self._decisions.claim(claim, "takes no more jobs", "the negotiator wants its slot")
             claim.is_retiring = True
-            if claim.attempt is None:
+            if not claim.is_busy:
                 self.release(claim, "released")
             elif message.preempt_after is None:
                 self._preempted.pop(claim, None)
@@ -199,7 +204,7 @@ class Dispatcher:
             self.send(worker, ReleaseClaim(message.claim))
         elif claim.state != "active":
             self._move(claim, "active")
-            claim.slot = ClassAd(message.slot, worker.machine)
+            claim.slot, claim.max_queued = ClassAd(message.slot, worker.machine), message.max_queued
             if not worker.owner:  # or the negotiator's figure stands, which is from the config
                 claim.weight = claim.slot.number("SlotWeight", claim.weight)
             claim.suits[claim.want] = True
@@ -211,34 +216,61 @@ class Dispatcher:
             verb = "ended" if claim.state == "active" else "refused"
             self._decisions.claim(claim, f"{verb} by its worker", message.reason)
             claim.is_retiring = True
-            if claim.attempt is None:
+            if not claim.is_busy:
                 self.release(claim, "released" if claim.state == "active" else "refused")
+
+    def dequeued(self, worker: Worker, attempt: Attempt, is_late: bool = False) -> None:
+        if (activation := worker.attempts.get(attempt)) and activation.job.is_ahead:
+            activation.claim.since = self._now()
+            self._lifecycle.dequeued(activation.job, is_late)
+
+    def returned(self, worker: Worker, attempts: list[Attempt]) -> None:
+        """The last is taken back first, so that they keep their order."""
+        claims: dict[Claim, None] = {}
+        for activation in filter(None, map(worker.attempts.get, reversed(attempts))):
+            if not activation.running:
+                self.take_back(activation)
+                claims[activation.claim] = None
+        for claim in claims:
+            self._supply(claim)
+
+    def take_back(self, activation: Activation) -> None:
+        """Undo the sending of a job that is known not to have had its turn."""
+        if activation.job.run:
+            self._lifecycle.returned(activation.job)
+        activation.claim.window = 0
+        self.detach(activation)
 
     def ended(self, worker: Worker, result: JobEnded) -> None:
         self.send(worker, ResultStored(result.attempt))
-        if (claim := worker.attempts.get(result.attempt)) is None:
+        if (activation := worker.attempts.get(result.attempt)) is None:
             return
-        if job := claim.running:
+        claim, job = activation.claim, activation.job
+        if job.run:
             steps, began = METER.steps, METER.clock()
+            self._lifecycle.dequeued(job)
             self._lifecycle.ended(job, _as_it_counts(job, result))
             self._charge(job.cluster.owner, steps, began)
         if result.outcome == "evicted":
             claim.is_retiring = True  # whatever the cause, it would likely strike the next job too
-        self.detach(claim)
+        claim.adjust_window(result)
+        self.detach(activation)
         self._supply(claim)
 
     def start_failed(self, job: Job, reason: str) -> None:
-        claim = self._claim_of(job)
-        assert claim.attempt is not None
+        activation = self._activation_of(job)
+        claim, code = activation.claim, HoldCode.JOB_POLICY_UNDEFINED
         claim.is_retiring = True  # its worker lacks the cluster's ad
-        code = HoldCode.JOB_POLICY_UNDEFINED
-        self.ended(claim.worker, JobEnded(claim.attempt, "held", reason=reason, hold_code=code))
+        self.ended(
+            claim.worker, JobEnded(activation.attempt, "held", reason=reason, hold_code=code)
+        )
 
     def free_slot(self, job: Job) -> None:
         """Give back the slot of an attempt that has ended, whose outputs wait on its worker."""
-        claim = self._claim_of(job)
+        activation = self._activation_of(job)
+        activation.holds_slot, claim = False, activation.claim
         claim.is_retiring = True
-        if claim.id in self.claims:
+        if claim.id in self.claims and not claim.is_busy:
             self.release(claim, "released")
 
     def tick(self) -> Iterator[None]:
@@ -256,10 +288,8 @@ class Dispatcher:
                 self._move(claim, "slow")
             yield None
         for claim in filter(self._preempted.__contains__, list(self._preempted)):
-            if now - claim.since >= self._preempted[claim] and (job := claim.running):
-                del self._preempted[claim]
-                self._decisions.note(job, "vacating", "asked to stop: preempted by the negotiator")
-                self.stop(job, "vacate", fast=False)
+            if now - claim.since >= self._preempted[claim]:
+                self._preempt(claim)
             yield None
         yield from check_timers(self._queue, self._lifecycle)
         while self._to_hold:
@@ -267,6 +297,13 @@ class Dispatcher:
             while autocluster := self._queue.autoclusters.by_id.get(id):
                 self._lifecycle.hold_or_remove(autocluster.first, verdict)
                 yield None
+
+    def _preempt(self, claim: Claim) -> None:
+        del self._preempted[claim]
+        for activation in claim.activations:
+            if job := activation.running:
+                self._decisions.note(job, "vacating", "asked to stop: preempted by the negotiator")
+            self.stop(activation.job, "vacate", fast=False)
 
     def sort_backlog(self) -> Iterator[None]:
         """Put new jobs in line, and end those that ask not to run."""
@@ -298,7 +335,7 @@ class Dispatcher:
     def end_unused(self, worker: Worker) -> None:
         for claim in list(worker.claims.values()):
             claim.is_retiring = True
-            if claim.attempt is None:
+            if not claim.is_busy:
                 self._decisions.claim(claim, "given up", "there is no link to its worker")
                 self.end(claim, "unreachable")
 
@@ -334,7 +371,7 @@ class Dispatcher:
 
     def _start_or_release(self, claim: Claim) -> None:
         slot = None if claim.is_retiring else claim.slot
-        if slot is not None and (job := self._next_job(claim, slot)):
+        if slot is not None and not claim.activations and (job := self._next_job(claim, slot)):
             try:
                 filled_in = _fill_in(job, slot) if job.mentions_slot else {}
             except Error as error:
@@ -342,10 +379,22 @@ class Dispatcher:
                 self._lifecycle.hold_or_remove(job, hold)
             else:
                 self._start(claim, slot, job, filled_in)
+        if not claim.is_busy:
+            reason = "it was to take no more jobs" if slot is None else "no idle job can use it"
+            self._decisions.claim(claim, "released", reason, routine=True)
+            self.release(claim, "released")
+        elif slot is not None and not claim.worker.suspects:
+            self._fill_window(claim, slot)
+
+    def _fill_window(self, claim: Claim, slot: ClassAd) -> None:
+        while len(claim.activations) <= claim.window and (job := self._next_job(claim, slot)):
+            if not (claim.shares_with(job) and _may_go_ahead(job)):
                 return
-        reason = "it was to take no more jobs" if slot is None else "no idle job can use it"
-        self._decisions.claim(claim, "released", reason, routine=True)
-        self.release(claim, "released")
+            run = self._new_run(claim, job)
+            as_running = self._lifecycle.send_ahead(job, run, slot)
+            attempt = self._attach(claim, job, run)
+            start = StartJob(claim.id, attempt, run.lease, job.own() | as_running, is_ahead=True)
+            self.send(claim.worker, PendingStart(start, *job.input_manifests, "", ()))
 
     def _next_job(self, claim: Claim, slot: ClassAd) -> Job | None:
         if len(claim.suits) > _MAX_VERDICTS:
@@ -369,55 +418,67 @@ class Dispatcher:
 
     def _start(self, claim: Claim, slot: ClassAd, job: Job, filled_in: Attrs) -> None:
         """`filled_in` has the attributes in which `$$()` was expanded."""
-        worker, cluster, ad = claim.worker, job.cluster, job.unpacked()
-        attempt = Attempt(*job.id, ad.integer("NumShadowStarts") + 1)
+        run, ad = self._new_run(claim, job), job.unpacked()
+        delay = delay_of(ad, self._queue.clock.wall())
+        self._lifecycle.dispatch(job, run, slot)
+        attempt, claim.since = self._attach(claim, job, run), self._now()
+        start = StartJob(claim.id, attempt, run.lease, job.own() | filled_in, delay=delay)
+        if not claim.shares_with(job):
+            start.shared = SharedJob(job.cluster.ad.own())
+            claim.shared, claim.shared_inputs, claim.window = job.cluster, job.input_manifests[0], 0
+        checkpoint = job.checkpoint if attempt.number > 1 and ad.integer("NumCkpts") else ""
+        superseded = set(job.resent.superseded) if job.resent else ()
+        self.send(claim.worker, PendingStart(start, *job.input_manifests, checkpoint, superseded))
+
+    def _new_run(self, claim: Claim, job: Job) -> Run:
+        worker, ad = claim.worker, job.unpacked()
         lease = ad.number("JobLeaseDuration") or self._policy.default_lease
-        lease = min(max(MIN_LEASE, lease), MAX_LEASE)
-        run = Run(
-            attempt.number,
+        return Run(
+            ad.integer("NumShadowStarts") + 1,
             claim.id,
             claim.weight,
-            lease,
+            min(max(MIN_LEASE, lease), MAX_LEASE),
             worker.name,
             worker.incarnation,
             worker.instance,
         )
-        delay = delay_of(ad, self._queue.clock.wall())
-        self._lifecycle.dispatch(job, run, slot)
-        self._attach(claim, job, run)
-        start = StartJob(claim.id, attempt, lease, job.own() | filled_in, delay=delay)
-        shared_inputs = job.input_manifests[0]
-        if claim.shared is not cluster or claim.shared_inputs != shared_inputs:
-            start.shared = SharedJob(cluster.ad.own())
-        claim.shared, claim.shared_inputs = cluster, shared_inputs
-        checkpoint = job.checkpoint if attempt.number > 1 and ad.integer("NumCkpts") else ""
-        superseded = set(job.resent.superseded) if job.resent else ()
-        self.send(worker, PendingStart(start, *job.input_manifests, checkpoint, superseded))
 
-    def _attach(self, claim: Claim, job: Job, run: Run) -> None:
-        claim.job, claim.lease, claim.since = job, run.lease, self._now()
-        claim.attempt = attempt = Attempt(*job.id, run.number)
-        claim.worker.attempts[attempt] = claim
+    def _attach(self, claim: Claim, job: Job, run: Run) -> Attempt:
+        worker, attempt = claim.worker, Attempt(*job.id, run.number)
+        worker.attempts[attempt] = activation = Activation(
+            claim, job, attempt, run.lease, self._now()
+        )
+        claim.activations.append(activation)
         self.demand.longest_lease = max(self.demand.longest_lease, run.lease)
-        claim.worker.shortest_lease = min(claim.worker.shortest_lease, run.lease)
+        worker.shortest_lease = min(worker.shortest_lease, run.lease)
         if run.number > 1 and (limit := limit_of(job.ad)) is not None:
-            claim.worker.suspects[claim] = limit
+            worker.suspects[claim] = limit
+        return attempt
 
-    def detach(self, claim: Claim) -> None:
-        assert claim.attempt is not None
-        del claim.worker.attempts[claim.attempt]
+    def detach(self, activation: Activation) -> None:
+        claim = activation.claim
+        del claim.worker.attempts[activation.attempt]
+        claim.activations.remove(activation)
         claim.worker.suspects.pop(claim, None)
-        claim.job = claim.attempt = claim.stop = None
 
     def stop(self, job: Job, why: StopReason, *, fast: bool) -> None:
         """Ask a job's worker to end its attempt, if it has one."""
-        if job.run and (claim := self._claim_of(job)).attempt:
-            claim.stop = why, fast
-            self.send(claim.worker, StopJob(claim.attempt, why, fast))
+        if job.run:
+            activation = self._activation_of(job)
+            activation.stop = why, fast
+            self.send(activation.claim.worker, StopJob(activation.attempt, why, fast))
 
-    def _claim_of(self, job: Job) -> Claim:
+    def _activation_of(self, job: Job) -> Activation:
         assert job.run is not None
         return self.workers[job.run.incarnation].attempts[Attempt(*job.id, job.run.number)]
+
+
+def _may_go_ahead(job: Job) -> bool:
+    """Whether its start would be the same a moment later."""
+    if job.mentions_slot:
+        return False
+    ad = job.unpacked()
+    return not (ad.integer("NumShadowStarts") or has_deferral(ad))
 
 
 def _fill_in(job: Job, slot: ClassAd) -> Attrs:

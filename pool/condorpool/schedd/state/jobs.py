@@ -50,6 +50,13 @@ class Mailbox(NamedTuple):
     courier: str
 
 
+class Ahead(NamedTuple):
+    """What is kept for the ad of a job that was sent ahead."""
+
+    sent: int
+    of_slot: wire.Attrs
+
+
 class Run(msgspec.Struct, frozen=True, omit_defaults=True):
     """An attempt that may be running. While a job has one, it starts nowhere else."""
 
@@ -67,6 +74,8 @@ class Run(msgspec.Struct, frozen=True, omit_defaults=True):
     """Whether the job's files have changed since it started, so that it cannot end the job."""
     disconnected: bool = False
     """Whether the job's log says that its worker is disconnected."""
+    ahead: Ahead | None = None
+    """While it waits in its claim's queue. Until then, the job's ad says nothing of it."""
 
 
 class Resent(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -217,6 +226,11 @@ class Job:
     def is_open(self) -> bool:
         """Whether its last event is still to come."""
         return self.run is not None or self.status not in FINAL
+
+    @property
+    def is_ahead(self) -> bool:
+        """Whether it was sent to a worker ahead of its turn, and is not known to have had that."""
+        return self.run is not None and self.run.ahead is not None
 
     @property
     def mentions_slot(self) -> bool:

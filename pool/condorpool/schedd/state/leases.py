@@ -7,10 +7,10 @@ A lost connection proves nothing.
 What concerns every worker is a generator, which yields wherever other work may come between.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from condorpool.job import Status, counted_as
-from condorpool.schedd.state.claims import Claim, Worker
+from condorpool.schedd.state.claims import Activation, Claim, StopReason, Worker
 from condorpool.schedd.state.dispatcher import Dispatcher
 from condorpool.schedd.state.jobs import Job
 from condorpool.schedd.state.journal import Close, Link, Send
@@ -26,7 +26,9 @@ from condorpool.wire.messages.worker import (
     ClaimEnded,
     ClaimGranted,
     Goodbye,
+    JobDequeued,
     JobEnded,
+    JobsReturned,
     JobStarted,
     JobUsage,
     Renew,
@@ -36,7 +38,18 @@ from condorpool.wire.messages.worker import (
     WorkerHello,
 )
 
-NOTICES = (WorkerHello, Renew, ClaimGranted, ClaimEnded, JobStarted, JobUsage, JobEnded, Goodbye)
+NOTICES = (
+    WorkerHello,
+    Renew,
+    ClaimGranted,
+    ClaimEnded,
+    JobDequeued,
+    JobsReturned,
+    JobStarted,
+    JobUsage,
+    JobEnded,
+    Goodbye,
+)
 
 LEASE_MARGIN, CLOCK_DRIFT = 2.0, 1.01
 """The schedd waits this much longer than the worker, in seconds and as a factor."""
@@ -66,6 +79,8 @@ class Leases:
         match message:
             case JobEnded():
                 dispatcher.ended(worker, message)
+            case JobDequeued():
+                dispatcher.dequeued(worker, message.attempt)
             case JobStarted() if job := self.running(link, message.attempt):
                 self._lifecycle.started(job, message.time)
             case JobUsage() if job := self.running(link, message.attempt):
@@ -76,13 +91,16 @@ class Leases:
                 dispatcher.declined(worker, message)
             case Renew():
                 self._renew(worker, link, message)
+            case JobsReturned():
+                dispatcher.returned(worker, message.attempts)
             case Goodbye():
+                self._take_back(worker, worker.attempts.keys())
                 self._mark_dead(worker, "its worker shut down")
 
     def running(self, link: Link, attempt: Attempt) -> Job | None:
         """The job of this attempt, if the attempt is current and this link's."""
-        claim = self._worker_on(link).attempts.get(attempt)
-        return claim.running if claim else None
+        activation = self._worker_on(link).attempts.get(attempt)
+        return activation.running if activation else None
 
     def confirm(self, link: Link, attempt: Attempt) -> float:
         """Renew a current attempt's lease, and return its length. 0 if its files are unwanted."""
@@ -101,12 +119,12 @@ class Leases:
             self._unlink(worker, "the connection was lost")
             self._log_connection(worker, disconnected=True)
 
-    def disconnected(self, worker: Worker, claim: Claim) -> DisconnectedJob | None:
+    def disconnected(self, worker: Worker, activation: Activation) -> DisconnectedJob | None:
         """The job of one of a worker's attempts, if the worker has no link."""
-        if worker.link or not (job := claim.running):
+        if worker.link or not (job := activation.running):
             return None
         to_wall = self._queue.clock.wall() - self._now()
-        ends = self._lease_start(worker, claim) + claim.lease * CLOCK_DRIFT + LEASE_MARGIN
+        ends = self._lease_start(worker, activation) + activation.lease * CLOCK_DRIFT + LEASE_MARGIN
         reruns = job.status not in (Status.HELD, Status.REMOVED)
         since = worker.unlinked + to_wall
         return DisconnectedJob(
@@ -136,7 +154,7 @@ class Leases:
 
     def _give_back(self, worker: Worker, lost: float) -> None:
         """Its renewals, and perhaps its results, went unread for so long."""
-        first_sent = min((claim.since for claim in worker.attempts.values()), default=worker.heard)
+        first_sent = min((each.since for each in worker.attempts.values()), default=worker.heard)
         worker.heard = min(max(worker.heard, first_sent) + lost, self._now())
 
     def _worker_on(self, link: Link) -> Worker:
@@ -165,24 +183,37 @@ class Leases:
                 self._mark_dead(predecessor, "its worker restarted", may_blame=True)
         if count := len(worker.attempts):
             self._log("%s is back within the leases of its %d job(s)", worker.name, count)
-        for attempt in sorted(worker.attempts.keys() - set(hello.attempts)):
-            self._lose(worker.attempts[attempt], "its worker no longer has it")
+        self._compare(worker, hello.attempts)
         dispatcher.send(worker, Welcome([a for a in hello.attempts if a not in worker.attempts]))
         worker.welcomed_in = self._queue.journal.latest
         self._log_connection(worker, disconnected=False)
-        for claim in dict.fromkeys([*worker.claims.values(), *worker.attempts.values()]):
-            self._catch_up(claim)
+        for claim in [each for each in worker.claims.values() if not each.activations]:
+            dispatcher.request(claim)
+        for activation in worker.attempts.values():
+            self._repeat_stop(activation)
 
-    def _catch_up(self, claim: Claim) -> None:
-        if claim.attempt is None:
-            self._dispatcher.request(claim)
-        elif claim.stop:
-            self._dispatcher.send(claim.worker, StopJob(claim.attempt, *claim.stop))
-        elif claim.job and counted_as(claim.job.status) != Status.RUNNING:  # before a restart
-            removed = claim.job.status == Status.REMOVED
-            self._dispatcher.send(
-                claim.worker, StopJob(claim.attempt, "remove" if removed else "hold")
-            )
+    def _compare(self, worker: Worker, held: list[Attempt]) -> None:
+        """Bring what we know of a worker's attempts into line with those that it holds."""
+        self._take_back(worker, worker.attempts.keys() - set(held))
+        for attempt in sorted(worker.attempts.keys() - set(held)):
+            self._lose(worker.attempts[attempt], "its worker no longer has it")
+        for attempt in worker.attempts:
+            self._dispatcher.dequeued(worker, attempt, is_late=True)
+
+    def _take_back(self, worker: Worker, attempts: Iterable[Attempt]) -> None:
+        """The worker says that it does not have these, so those sent ahead have not started."""
+        for attempt in sorted(attempts, reverse=True):
+            if (activation := worker.attempts[attempt]).job.is_ahead:
+                self._dispatcher.take_back(activation)
+                self._end_if_unused(activation.claim)
+
+    def _repeat_stop(self, activation: Activation) -> None:
+        worker, status = activation.claim.worker, activation.job.status
+        if activation.stop:
+            self._dispatcher.send(worker, StopJob(activation.attempt, *activation.stop))
+        elif counted_as(status) != Status.RUNNING:  # before a restart
+            why: StopReason = "remove" if status == Status.REMOVED else "hold"
+            self._dispatcher.send(worker, StopJob(activation.attempt, why))
 
     def _renew(self, worker: Worker, link: Link, message: Renew) -> None:
         worker.heard = self._now()
@@ -195,40 +226,47 @@ class Leases:
         else:
             self._dispatcher.send(worker, Renewed(message.sent))
 
-    def _lease_start(self, worker: Worker, claim: Claim) -> float:
+    def _lease_start(self, worker: Worker, activation: Activation) -> float:
         """An idle worker renews nothing, so its silence before a job was sent does not count."""
-        return max(worker.heard, claim.since, self._overlap_ends)
+        return max(worker.heard, activation.since, self._overlap_ends)
 
     def _expire(self, worker: Worker, now: float) -> None:
         expired = [
-            claim
-            for claim in worker.attempts.values()
-            if _over(claim.lease, now - self._lease_start(worker, claim))
+            activation
+            for activation in worker.attempts.values()
+            if _over(activation.lease, now - self._lease_start(worker, activation))
         ]
         if expired:
             self._log("the leases of %d job(s) on %s ran out", len(expired), worker.name)
             self._unlink(worker, "its leases ran out")
-        for claim in expired:
-            self._lose(claim, f"its worker was silent for the whole lease of {claim.lease:g} s")
-        leases = (claim.lease for claim in worker.attempts.values())
+        for each in expired:
+            self._lose(each, f"its worker was silent for the whole lease of {each.lease:g} s")
+        leases = (activation.lease for activation in worker.attempts.values())
         worker.shortest_lease = min(leases, default=float("inf"))
 
     def _mark_dead(self, worker: Worker, reason: str, may_blame: bool = False) -> None:
         self._unlink(worker, reason)
-        claims, crash = list(worker.attempts.values()), None
-        if claims:
-            self._log("%s is gone with %d job(s): %s", worker.name, len(claims), reason)
+        activations, crash = list(worker.attempts.values()), None
+        if activations:
+            self._log("%s is gone with %d job(s): %s", worker.name, len(activations), reason)
         if may_blame:
-            jobs = filter(None, (claim.job for claim in claims))
+            jobs = [each.job for each in activations if not each.job.is_ahead]
             crash = Crash(worker.name, reason, [j.ad for j in jobs if not (j.run and j.run.ended)])
-        for claim in claims:
-            self._lose(claim, reason, crash)
+        for activation in activations:
+            self._lose(activation, reason, crash if activation.running else None)
 
-    def _lose(self, claim: Claim, reason: str, crash: Crash | None = None) -> None:
-        if job := claim.running:
+    def _lose(self, activation: Activation, reason: str, crash: Crash | None = None) -> None:
+        """A job that was sent ahead may have had its turn unreported, so that counts as one."""
+        if (job := activation.job).run:
+            self._lifecycle.dequeued(job)
             self._lifecycle.lost(job, reason, crash)
-        self._dispatcher.detach(claim)
-        self._dispatcher.end(claim, "released")
+        self._dispatcher.detach(activation)
+        self._end_if_unused(activation.claim)
+
+    def _end_if_unused(self, claim: Claim) -> None:
+        claim.is_retiring = True
+        if not claim.is_busy:
+            self._dispatcher.end(claim, "released")
 
     def _unlink(self, worker: Worker, reason: str) -> None:
         if worker.link:
@@ -239,8 +277,8 @@ class Leases:
         self._dispatcher.end_unused(worker)
 
     def _log_connection(self, worker: Worker, disconnected: bool) -> None:
-        for claim in worker.attempts.values():
-            if job := claim.running:
+        for activation in worker.attempts.values():
+            if job := activation.running:
                 self._lifecycle.connection_changed(job, disconnected)
 
 
@@ -249,7 +287,7 @@ def _is_own(worker: Worker, name: str, owner: str) -> bool:
     if worker.name != name or (worker.last_serial and worker.owner != owner):
         return False
     # After a restart of the schedd, only its jobs say whose it is.
-    return all(c.job.cluster.owner == owner for c in worker.attempts.values() if c.job)
+    return all(each.job.cluster.owner == owner for each in worker.attempts.values())
 
 
 def _over(lease: float, silence: float) -> bool:

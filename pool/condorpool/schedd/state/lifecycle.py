@@ -11,9 +11,9 @@ from condorpool.job.events import USAGE, VACATE, EventKind, from_the_other_side
 from condorpool.job.images import RESOLVED_IMAGE
 from condorpool.job.runtime import IMAGE_DIGEST, LAST_RELEASE
 from condorpool.schedd.state.decisions import Decisions
-from condorpool.schedd.state.jobs import FINAL, Job, Resent, Run
+from condorpool.schedd.state.jobs import FINAL, Ahead, Job, Resent, Run
 from condorpool.schedd.state.policy import Policy, Verdict, count_by_reason, larger_request
-from condorpool.schedd.state.queue import Queue, values_of
+from condorpool.schedd.state.queue import Queue, status_attrs, values_of
 from condorpool.schedd.state.space import Kind
 from condorpool.schedd.state.suspects import CRASHES, LIMIT, Crash
 from condorpool.wire.messages.files import File
@@ -49,28 +49,34 @@ class Lifecycle:
     # What workers do.
 
     def dispatch(self, job: Job, run: Run, slot: ClassAd) -> None:
-        ad, now = job.ad, self._queue.now
-        attrs: Attrs = {
-            "NumShadowStarts": run.number,
-            "JobRunCount": run.number,
-            "NumJobMatches": run.number,
-            "JobStartDate": ad.integer("JobStartDate", now),
-            "JobCurrentStartDate": now,
-            "ShadowBday": now,
-            "RemoteHost": slot.text("Name"),
-            "MachineAttrSlotWeight0": run.weight,
-        }
-        for resource in _PROVISIONS:
-            if amount := slot.integer(resource):
-                attrs[f"{resource}Provisioned"] = amount
-        if "JobMachineAttrs" in ad:
-            attrs |= _machine_history(ad, slot)
+        self._begin(job, run, _of_slot(job.ad, slot), self._queue.now)
+
+    def send_ahead(self, job: Job, run: Run, slot: ClassAd) -> Attrs:
+        """Tie an idle job to a worker. Returns what its ad is to say there, once it runs."""
+        of_slot, now = _of_slot(job.ad, slot), self._queue.now
+        self._queue.set_run(job, replace(run, ahead=Ahead(now, of_slot)))
+        return _of_run(job.ad, run, now) | of_slot | status_attrs(Status.IDLE, Status.RUNNING, now)
+
+    def dequeued(self, job: Job, is_late: bool = False) -> None:
+        """A job that was sent ahead has had its turn, which was within a second of its sending."""
+        if (run := job.run) and (ahead := run.ahead):
+            when = ahead.sent if is_late else self._queue.now
+            self._begin(job, replace(run, ahead=None), ahead.of_slot, when)
+
+    def returned(self, job: Job) -> None:
+        """A job that was sent ahead will not start. Its ad shows nothing of that."""
+        self._queue.take_back(job)
+        self._conclude(job)
+
+    def _begin(self, job: Job, run: Run, of_slot: Attrs, when: int) -> None:
+        ad = job.unpacked()
+        attrs = _of_run(ad, run, when) | of_slot
         if run.number > 1:
             attrs["JobLastStartDate"] = ad.integer("JobCurrentStartDate")
             attrs |= {"RemoteUserCpu": 0.0, "RemoteSysCpu": 0.0}
             job.unset("TerminatedAndRequeued", IMAGE_DIGEST, *VACATE)
-        self._queue.update(job, attrs, Status.RUNNING)
         self._queue.set_run(job, run)
+        self._queue.update(job, attrs, Status.RUNNING if job.status == Status.IDLE else None)
         self.statistics["JobsStarted"] += 1
         self.decisions.started(job, run)
 
@@ -242,6 +248,10 @@ class Lifecycle:
     def _close_run(self, job: Job) -> None:
         job.unset("RemoteHost", "ShadowBday")
         self._queue.set_run(job, None)
+        self._conclude(job)
+
+    def _conclude(self, job: Job) -> None:
+        """What had to wait until the job had left its worker."""
         if job.status == Status.REMOVED:
             self._queue.post(job, EventKind.ABORTED)
         self._queue.settle(job)
@@ -326,7 +336,8 @@ class Lifecycle:
     def force_out(self, job: Job) -> None:
         """Take a removed job out of the queue, without waiting for its worker."""
         if job.run:
-            self.decisions.lost(job, "the job was forced out of the queue")
+            if not job.is_ahead:
+                self.decisions.lost(job, "the job was forced out of the queue")
             self._queue.set_run(job, None)
             self._queue.post(job, EventKind.ABORTED)
         self._queue.retire(job)
@@ -360,6 +371,26 @@ class Lifecycle:
 def keeps_outputs(job: Job) -> bool:
     """Whether anyone will fetch what the job returns."""
     return bool(job.cluster.mailbox.courier) and job.status != Status.REMOVED
+
+
+def _of_run(ad: ClassAd, run: Run, began: int) -> Attrs:
+    return {
+        "NumShadowStarts": run.number,
+        "JobRunCount": run.number,
+        "NumJobMatches": run.number,
+        "JobStartDate": ad.integer("JobStartDate", began),
+        "JobCurrentStartDate": began,
+        "ShadowBday": began,
+        "MachineAttrSlotWeight0": run.weight,
+    }
+
+
+def _of_slot(ad: ClassAd, slot: ClassAd) -> Attrs:
+    attrs: Attrs = {"RemoteHost": slot.text("Name")}
+    for resource in _PROVISIONS:
+        if amount := slot.integer(resource):
+            attrs[f"{resource}Provisioned"] = amount
+    return attrs | _machine_history(ad, slot) if "JobMachineAttrs" in ad else attrs
 
 
 def _record_exit(job: Job, result: JobEnded) -> None:

@@ -124,11 +124,7 @@ class Queue:
             assert status in TRANSITIONS[old], f"job {job} cannot go from {old} to {status}"
             since = job.unpacked().integer("EnteredCurrentStatus") if old == Status.IDLE else 0
             job.status = status
-            attrs = attrs | {
-                "JobStatus": int(status),
-                "LastJobStatus": int(old),
-                "EnteredCurrentStatus": self.now,
-            }
+            attrs = attrs | status_attrs(old, status, self.now)
             self._count(job, old, -1)
             self._count(job, status, 1)
         job.set(attrs)
@@ -143,6 +139,11 @@ class Queue:
     def set_run(self, job: Job, run: Run | None) -> None:
         was_open, job.run = job.is_open, run
         self._changed(job, was_open)
+
+    def take_back(self, job: Job) -> None:
+        """End the run of a job that never started, and give it back the head of its line."""
+        was_open, job.run = job.is_open, None
+        self._changed(job, was_open, first=True)
 
     def outdate_run(self, job: Job) -> None:
         if job.run:
@@ -256,7 +257,7 @@ class Queue:
         job.cluster.counts[status] += change
         self.counts[job.cluster.owner][status] += change
 
-    def _changed(self, job: Job, was_open: bool) -> None:
+    def _changed(self, job: Job, was_open: bool, first: bool = False) -> None:
         if opened := job.is_open - was_open:
             mailbox = job.cluster.mailbox
             self.outstanding[mailbox] += opened
@@ -266,11 +267,16 @@ class Queue:
         if self.change_log.is_followed:
             self.change_log.note(job.cluster.id, job.proc)
         # A job that has had its turn does not go to the back of the line.
-        self.autoclusters.sort(job, first=job.status == Status.IDLE and "JobStartDate" in job.ad)
+        first = first or (job.status == Status.IDLE and not job.run and "JobStartDate" in job.ad)
+        self.autoclusters.sort(job, first)
 
     def _materialize(self, cluster: Cluster) -> None:
         while cluster.deferred and cluster.has_room():
             self.update(cluster.deferred[0], {}, Status.IDLE)
+
+
+def status_attrs(old: int, new: int, now: int) -> Attrs:
+    return {"JobStatus": int(new), "LastJobStatus": int(old), "EnteredCurrentStatus": now}
 
 
 def jobs_of(cluster: Cluster, procs: list[int] | None) -> Iterator[Job]:

@@ -242,6 +242,8 @@ class ScheddState:
     def edit(self, job: Job, request: Edit, has_inputs: bool = False) -> Result:
         """`has_inputs` says that the job has just been given the inputs that the edit names."""
         result = actions.edit(self.queue, job, request, has_inputs)
+        if job.is_ahead and job.status == Status.IDLE and job.run and job.run.is_outdated:
+            self._stop(job, "vacate", fast=True)
         if result == "done" and job.status == Status.HELD and not job.cluster.is_dag:
             names = ", ".join(request.attrs) or "JobPrio"  # values may be secret
             self._lifecycle.decisions.note(job, "edited", f"edited: {names}")

@@ -211,10 +211,10 @@ class Starter:
         sample_of = self.sampler()
         return {key: sample_of(execution).pids for key, execution in self._running.items()}
 
-    def report(self, key: Key, ended: JobEnded) -> None:
+    def report(self, key: Key, ended: JobEnded, is_urgent: bool) -> None:
         execution = self.executions[key]
         if not (execution.blobs and ended.outputs):
-            self._links.send(key.schedd, ended)
+            self._links.send(key.schedd, ended, is_urgent)
         elif link := self._links.current(key.schedd):
             assert execution.sandbox
             owner = execution.stage.job.text("Owner")

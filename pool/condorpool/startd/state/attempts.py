@@ -18,7 +18,7 @@ from condorpool.startd import events
 from condorpool.startd.events import Key, Progress, Shortage, Usage, Verdict, Wanted
 from condorpool.startd.state.eviction import Eviction
 from condorpool.startd.state.limits import DISK, MEMORY, Limit, inode_offender, process_offenders
-from condorpool.startd.state.machine import Machine
+from condorpool.startd.state.machine import Claim, Machine, Queued
 from condorpool.startd.state.outbox import NEVER, Outbox
 from condorpool.startd.state.pressure import Pressure
 from condorpool.startd.state.run import Phase, Run
@@ -26,6 +26,10 @@ from condorpool.wire.messages import worker as wire
 
 MOMENT = 0.05
 """After a job this short, the next on its claim is announced only if it lasts until a tick."""
+MAX_QUEUE_TIME = 0.5
+"""Jobs that were sent ahead go back if they wait longer, since other slots may be free."""
+WELL_SUPPLIED = 2
+"""While a claim has so many jobs queued, its news can wait to be sent in bulk."""
 MAX_RENEW_INTERVAL = 10.0
 FREEING_TIME = 10.0
 """The longest that a shortage is put down to a job that is on its way out."""
@@ -75,22 +79,35 @@ class Attempts:
         key, claim = Key(schedd, start.attempt), self._machine.claims.get(start.claim)
         if key in self.runs:
             return
-        if claim is None or claim.schedd != schedd or claim.running or not claim.open:
+        is_open = claim is not None and claim.schedd == schedd and claim.open
+        if not (claim and is_open) or (claim.running and not start.is_ahead):
             self._out.tell(schedd, wire.ClaimEnded(start.claim, "the claim has ended"))
-            self._refuse(key, "its claim had ended")
-            return
-        is_first = claim.cluster is None
+            self._refuse(schedd, start, "its claim had ended")
+        elif claim.running:
+            claim.queue.append(Queued(start, self._out.now))
+        else:
+            self._begin(claim, start)
+
+    def return_queued(self, key: Key) -> None:
+        """Give a job back, if it waits on a claim."""
+        for claim in self._machine.claims.values():
+            for queued in claim.queue if claim.schedd == key.schedd else ():
+                if queued.start.attempt == key.attempt:
+                    claim.queue.remove(queued)
+                    self._out.tell(key.schedd, wire.JobsReturned([key.attempt]))
+                    return
+
+    def _begin(self, claim: Claim, start: wire.StartJob) -> None:
+        key, is_first = Key(claim.schedd, start.attempt), claim.cluster is None
         if start.shared:
             claim.cluster, claim.inputs = ClassAd(start.shared.ad, DEFAULTS), start.shared.inputs
         job = ClassAd(start.ad, claim.cluster)
-        if not claim.ad.holds("Start", job):
-            self._machine.close(claim, "START is false")
-            self._refuse(key, "START is false")
+        if why := _objection(claim, job):
+            self._machine.close(claim, why)
+            self._refuse(claim.schedd, start, why)
             return
-        if not slot_accepts(job, claim.ad):
-            self._machine.close(claim, "the job is for another image or owner")
-            self._refuse(key, "the job is for another image or owner")
-            return
+        if start.is_ahead:
+            self._out.tell(claim.schedd, wire.JobDequeued(start.attempt), _is_urgent(claim))
         run = self.runs[key] = Run(key, claim, job, start.lease, self._out.now)
         run.not_before = start.delay and self._out.now + start.delay
         claim.running = key
@@ -193,6 +210,8 @@ class Attempts:
                     self._spawn(run)
         for run in self.runs.values():
             self._announce(run)
+            if run.claim.queue and now >= run.claim.queue[0].since + MAX_QUEUE_TIME:
+                self._machine.return_queue(run.claim)
             schedd = run.key.schedd
             if now >= self._out.peers[schedd].asked + min(run.lease / 5, MAX_RENEW_INTERVAL):
                 self._out.renew(schedd)
@@ -275,9 +294,12 @@ class Attempts:
         waits = run.phase < Phase.RUNNING
         return max(self._deadline(run), run.accepted + run.lease if waits else -NEVER)
 
-    def _refuse(self, key: Key, why: str) -> None:
-        reason = f"The worker did not start the job: {why}"
-        self._out.tell(key.schedd, wire.JobEnded(key.attempt, "evicted", reason=reason))
+    def _refuse(self, schedd: str, start: wire.StartJob, why: str) -> None:
+        if start.is_ahead:
+            self._out.tell(schedd, wire.JobsReturned([start.attempt]))
+        else:
+            reason = f"The worker did not start the job: {why}"
+            self._out.tell(schedd, wire.JobEnded(start.attempt, "evicted", reason=reason))
 
     def _spawn(self, run: Run) -> None:
         if run.verdict or run.not_before:
@@ -324,4 +346,19 @@ class Attempts:
         if run.stale:
             self.discard(run)
         elif linked:
-            self._out.put(events.Report(run.key, run.result))
+            self._out.put(events.Report(run.key, run.result, _is_urgent(claim)))
+        if claim.queue and run.result.outcome == "exited":
+            self._begin(claim, claim.queue.pop(0).start)
+        else:
+            self._machine.return_queue(claim)
+
+
+def _objection(claim: Claim, job: ClassAd) -> str:
+    """Why the claim's slot does not take the job, if so."""
+    if not claim.ad.holds("Start", job):
+        return "START is false"
+    return "" if slot_accepts(job, claim.ad) else "the job is for another image or owner"
+
+
+def _is_urgent(claim: Claim) -> bool:
+    return len(claim.queue) < WELL_SUPPLIED

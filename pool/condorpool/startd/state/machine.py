@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from itertools import count
+from typing import NamedTuple
 
 from condorpool.classad import Attrs, ClassAd, Expr, store
 from condorpool.config import Config
@@ -11,8 +12,15 @@ from condorpool.job.slots import Host, hardware_ad, policy_ad, slot_attrs, slot_
 from condorpool.startd.events import Advertise, CronOutput, Key, Release, Withdraw
 from condorpool.startd.state.outbox import Outbox
 from condorpool.wire.messages.files import File
-from condorpool.wire.messages.worker import ClaimEnded, ClaimGranted, RequestClaim
+from condorpool.wire.messages.worker import (
+    ClaimEnded,
+    ClaimGranted,
+    JobsReturned,
+    RequestClaim,
+    StartJob,
+)
 
+MAX_QUEUED = 64
 _FROM_THE_JOB = {
     "User": "RemoteUser",
     "AccountingGroup": "AccountingGroup",
@@ -28,6 +36,13 @@ _IDLE: Attrs = {
 }
 _NO_LOAD: Attrs = {"LoadAvg": 0.0, "CondorLoadAvg": 0.0}
 _NOT_FROM_CRON = {"mytype", "machine", "myaddress", "requirements", "slotmergeconstraint"}
+
+
+class Queued(NamedTuple):
+    """A job that was sent ahead, and when it came."""
+
+    start: StartJob
+    since: float
 
 
 @dataclass(slots=True, eq=False)
@@ -50,6 +65,8 @@ class Claim:
     inputs: list[File] = field(default_factory=list)
     brief: bool = False
     """Whether its last job ended within moments."""
+    queue: list[Queued] = field(default_factory=list)
+    """The jobs that wait for the running one."""
 
 
 @dataclass(slots=True, eq=False)
@@ -161,9 +178,8 @@ class Machine:
         claim, peer = self._carve(*found, schedd, request.claim, job), self._out.peers[schedd]
         shared = None if peer.ad_version == self._ad_version else self.ad.own()
         peer.ad_version = self._ad_version
-        self._out.tell(
-            schedd, ClaimGranted(claim.id, claim.slot.policy.own() | claim.ad.own(), shared)
-        )
+        own = claim.slot.policy.own() | claim.ad.own()
+        self._out.tell(schedd, ClaimGranted(claim.id, own, shared, MAX_QUEUED))
         if claim.slot.partitionable:
             self._recount(claim.slot)
         self._advertise_claim(claim)
@@ -174,6 +190,7 @@ class Machine:
         if claim.open:
             claim.open = False
             self._out.tell(claim.schedd, ClaimEnded(claim.id, reason))
+        self.return_queue(claim)
         if claim.running or self.claims.get(claim.id) is not claim:
             return
         slot = claim.slot
@@ -186,6 +203,13 @@ class Machine:
             self._advertise(slot)
         self._out.put(Release(claim.id))
         self._share()
+
+    def return_queue(self, claim: Claim) -> None:
+        """Give the jobs that wait on a claim back to its schedd."""
+        if claim.queue:
+            attempts = [queued.start.attempt for queued in claim.queue]
+            self._out.tell(claim.schedd, JobsReturned(attempts))
+            claim.queue.clear()
 
     def show(self, claim: Claim, of_job: Attrs, job: ClassAd) -> None:
         """Advertise what runs on the claim, if that has changed."""

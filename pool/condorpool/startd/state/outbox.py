@@ -39,10 +39,10 @@ class Outbox:
         instructions, self._instructions = self._instructions, []
         return instructions
 
-    def tell(self, schedd: str, message: Message) -> None:
+    def tell(self, schedd: str, message: Message, is_urgent: bool = True) -> None:
         """Without a link it is dropped. What matters is said again after the next welcome."""
         if self.peers[schedd].welcomed:
-            self.put(Send(schedd, message))
+            self.put(Send(schedd, message, is_urgent))
 
     def renew(self, schedd: str) -> None:
         peer = self.peers[schedd]

@@ -141,6 +141,8 @@ class WorkerState:
                 self._attempts.kill(run, verdict)
             else:
                 self._attempts.stop(run, verdict, stop.why)
+        else:
+            self._attempts.return_queued(Key(schedd, stop.attempt))
 
     def _linked(self, schedd: str) -> None:
         self._unlinked(schedd)
@@ -165,6 +167,8 @@ class WorkerState:
         for claim in list(self.machine.claims.values()):
             if claim.schedd == schedd and claim.running is None:
                 self.machine.close(claim, "its link was lost")
+            elif claim.schedd == schedd:
+                claim.queue.clear()
 
     def _status_updated(self, status: events.StatusUpdated | events.ImageStatus) -> None:
         if isinstance(status, events.ImageStatus):

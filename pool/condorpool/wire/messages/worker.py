@@ -7,6 +7,10 @@ attempts or results of that schedd. It closes any older link to that schedd firs
 Leases. A worker stops an attempt `lease` seconds after it *sent* the last `WorkerHello` or `Renew`
 that was answered, and spawns none whose lease would be near its end. The schedd waits longer than
 that after it last *received* one, and closes the link before it requeues anything.
+
+Pipelining. While a claim's jobs are short, the schedd sends further ones ahead, and they wait in
+the claim's queue. The worker answers each with `JobDequeued` or `JobsReturned`. It drops those that
+still wait when their link is lost, and leaves them out of its next hello.
 """
 
 from typing import Literal
@@ -73,6 +77,8 @@ class ClaimGranted(Message):
     """The claimed slot's own attributes, with Name, Cpus, Memory, Disk and SlotWeight."""
     machine: Attrs | None = None
     """What all slots of this worker share, if this link has not had it, or it has changed."""
+    max_queued: int = 0
+    """How many jobs may be sent ahead on the claim."""
 
 
 class ClaimEnded(Message):
@@ -112,6 +118,22 @@ class StartJob(Message):
     """Laid over all inputs."""
     delay: float = 0.0
     """Seconds from now until its deferral time, before which it is not spawned."""
+    is_ahead: bool = False
+    """Whether it is to wait for the claim's earlier jobs. It then has no `shared`."""
+
+
+class JobDequeued(Message):
+    """A job that was sent ahead has had its turn, and is now an attempt like any other."""
+
+    roles = _WORKER
+    attempt: Attempt
+
+
+class JobsReturned(Message):
+    """These jobs were sent ahead. The worker has done nothing for them, and has forgotten them."""
+
+    roles = _WORKER
+    attempts: list[Attempt]
 
 
 class StopJob(Message):
@@ -157,7 +179,7 @@ class JobEnded(Message):
     outputs: list[File] = []
     """Delivered whatever the outcome, so that a held job's stdout and stderr can be read."""
     duration: float | None = None
-    """Seconds from `StartJob` to the end of its processes, however late this message comes."""
+    """Seconds from its start on the claim to the end of its processes, however late this comes."""
     stderr: bytes | None = None
     """The end of it, if the job did not exit with its success code, and has an error file."""
 
