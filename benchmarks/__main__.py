@@ -7,7 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from benchmarks.peer import find_prefix
-from benchmarks.report import MEASURES, Row, chart, spread, table
+from benchmarks.report import MEASURES, Row, chart, own_table, spread, table
 from benchmarks.sides import Ours, Theirs
 from benchmarks.work import WORKLOADS, spawn_floor
 
@@ -25,13 +25,15 @@ def main() -> None:
     for run in range(1, given.runs + 1):
         floors.append(spawn_floor(len(os.sched_getaffinity(0))))
         for name in given.work or WORKLOADS:
-            cpus, work = WORKLOADS[name]
-            peer_figures = {} if given.ours else Theirs.host(work, cpus, find_prefix())
+            cpus, work, has_peer = WORKLOADS[name]
+            is_compared = has_peer and not given.ours
+            peer_figures = Theirs.host(work, cpus, find_prefix()) if is_compared else {}
             for measure, value in Ours.host(work, cpus).items():
                 ours[measure].append(value)
                 theirs[measure].append(peer := peer_figures.get(measure, float("nan")))
                 print(f"run {run}: {measure}: {value:.4g}; HTCondor {peer:.4g}", file=sys.stderr)
     print(f"Bare spawning of /bin/true: {spread(floors)} a second\n")
+    print(f"{own_table(ours)}\n")
     if not given.ours:
         rows = [Row(each, theirs[key], ours[key]) for key, each in MEASURES.items() if key in ours]
         print(table(rows))

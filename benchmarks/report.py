@@ -13,7 +13,7 @@ class Measure(NamedTuple):
 
 
 MEASURES = {
-    "rate 8": Measure("`/bin/true` jobs a second, 8 slots", 20, True),
+    "rate 8": Measure("`/bin/true` jobs a second, 8 slots", 40, True),
     "rate 64": Measure("`/bin/true` jobs a second, 64 slots", 20, True),
     "files 8": Measure("With a file in and out, 8 slots", 20, True),
     "files 64": Measure("With a file in and out, 64 slots", 20, True),
@@ -36,6 +36,14 @@ MEASURES = {
     "submit process": Measure("One `condor_submit`, s", 1 / 6),
     "q process": Measure("One `condor_q`, s", 1 / 6),
 }
+
+OWN_MEASURES = {
+    "far rate": Measure("`/bin/true` jobs on a worker 50 ms away, share of the rate", 0.7, True),
+    "q round trips": Measure("Round trips of one `condor_q`", 2),
+    "submit round trips": Measure("Round trips of one `condor_submit`", 2),
+    "submit round trips with inputs": Measure("The same, with a new script and input", 2),
+}
+"""These have no side of HTCondor's, and their targets are for the figures themselves."""
 
 
 class Row(NamedTuple):
@@ -68,6 +76,15 @@ def table(rows: list[Row]) -> str:
         target += ", missed" * row.is_missed
         cells = row.measure.title, spread(row.theirs), spread(row.ours), number(row.ratio), target
         lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def own_table(figures: dict[str, list[float]]) -> str:
+    lines = ["| Work | condorpool | Target |", "|---|---|---|"]
+    for key in filter(figures.__contains__, OWN_MEASURES):
+        (title, target, more_is_better), usual = OWN_MEASURES[key], median(figures[key])
+        is_missed = usual < target if more_is_better else usual > target
+        lines.append(f"| {title} | {spread(figures[key])} | {target:g}{', missed' * is_missed} |")
     return "\n".join(lines)
 
 

@@ -10,13 +10,14 @@ import signal
 import subprocess
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 from unittest.mock import patch
 
 import condorpool
+from benchmarks.delay import far_from
 from benchmarks.peer import TUNED, Peer, descendants, time_until, with_peer
 from benchmarks.rig import COLLECTOR, MODEL_AD, running_pool, settle
 from benchmarks.streamer import Streamer
@@ -232,6 +233,16 @@ class Ours(Side):
         with self._pool.connect("schedd-0") as schedd:
             time_until(lambda: schedd.call(CountJobs()).get(Status.RUNNING) == count, TIMEOUT)
         return self.cpu("negotiator") - before
+
+    @contextlib.contextmanager
+    def worker_far_away(self) -> Iterator[None]:
+        pool, name = self._pool, "worker-default-0"
+        pool.kill(name, signal.SIGTERM)
+        with far_from(pool) as far:
+            pool.commands[name] = [*far, *pool.commands[name]]
+            pool.start(name)
+            yield
+            pool.kill(name, signal.SIGTERM)
 
     def _shard_figure(self, name: str) -> int:
         return self._shard.call(GetStats())[name]

@@ -1,5 +1,6 @@
 """The workloads. Each takes a running pool of either kind, and returns figures by name."""
 
+import os
 import subprocess
 import sys
 import time
@@ -10,8 +11,9 @@ from statistics import median
 from typing import NamedTuple
 
 from benchmarks import transfers
+from benchmarks.commands import round_trips
 from benchmarks.peer import time_until
-from benchmarks.sides import EXECUTE_SIDE, SUBMIT_SIDE, TIMEOUT, Side, slot_ads, slot_key
+from benchmarks.sides import EXECUTE_SIDE, SUBMIT_SIDE, TIMEOUT, Ours, Side, slot_ads, slot_key
 
 Figures = dict[str, float]
 TERMINATED, EXECUTING = b"\n005 (", b"\n001 ("
@@ -64,6 +66,14 @@ def job_rate(name: str, job: str, side: Side) -> Figures:
     time_until(log.count, TIMEOUT, 0.01)
     early = log.count()
     return {name: (jobs - early) / time_until(lambda: log.count() == jobs, TIMEOUT, 0.02)}
+
+
+def far_worker(side: Ours) -> Figures:
+    """The job rate once the worker has moved away, as a share of that just before."""
+    near = job_rate("", TRUE, side)[""]
+    os.unlink("log")
+    with side.worker_far_away():
+        return {"far rate": job_rate("", TRUE, side)[""] / near}
 
 
 def small_things(side: Side) -> Figures:
@@ -178,6 +188,7 @@ def spawn_floor(cores: int, each: int = 2000) -> float:
 class Workload(NamedTuple):
     cpus: int
     run: Callable[[Side], Figures]
+    has_peer: bool = True
 
 
 WORKLOADS = {
@@ -187,10 +198,12 @@ WORKLOADS = {
         for cpus in (8, 64)
         for name in [f"{kind} {cpus}"]
     },
+    "far": Workload(8, far_worker, has_peer=False),
     "outputs": Workload(8, transfers.many_outputs),
     "inputs": Workload(8, transfers.many_inputs),
     "large": Workload(8, transfers.large_file),
     "small": Workload(8, small_things),
+    "round trips": Workload(8, round_trips, has_peer=False),
     "queue": Workload(8, long_queue),
     "match": Workload(1, matching),
     "stream": Workload(1, streaming),

@@ -113,6 +113,7 @@ class Schedd:
         self.stop()
         self.world.seen["schedd crash"] += 1
         self.loop.spin(self.start)
+        self.world.seen["recovered while sent ahead"] += any(job.is_ahead for job in self.jobs())
 
     def failing(self, commit):
         def commit_or_fail():

@@ -19,6 +19,12 @@ def test_the_promises_hold_whatever_goes_wrong(first):
     assert all(seen[name] for name in (*hard_cases, "COMPLETED", "REMOVED", "EVICTED", "HELD"))
 
 
+@pytest.mark.timeout(900)
+def test_they_hold_for_jobs_that_are_sent_ahead():
+    seen = simulate(range(15), has_short_jobs=True)
+    assert all(seen[name] for name in ("JobDequeued", "JobsReturned", "recovered while sent ahead"))
+
+
 def test_it_catches_a_schedd_that_does_not_wait_out_the_lease(monkeypatch):
     monkeypatch.setattr(leases, "CLOCK_DRIFT", 0.1)
     with pytest.raises(AssertionError, match="runs in two places"):

@@ -165,7 +165,8 @@ class User:
             inputs.append(File("in", size=len(data), digest=hashlib.sha256(data).hexdigest()))
             for digest in program.call(MissingBlobs([inputs[0].digest], sizes=[len(data)])):
                 program.call(WriteBlob(digest, len(data), 0, data))
-        procs = [{"Out": f"out.{id}.{proc}"} for proc in range(random.randint(1, 4))]
+        most = 20 if self.world.has_short_jobs else 4
+        procs = [{"Out": f"out.{id}.{proc}"} for proc in range(random.randint(1, most))]
         program.call(Submit([NewCluster(id, procs, ad, inputs)], MAILBOX))
         self.world.acknowledged.update((id, proc) for proc in range(len(procs)))
 

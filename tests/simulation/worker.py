@@ -125,6 +125,7 @@ class Worker:
     def carry_out(self, instruction):
         match instruction:
             case e.Send(_, message) if self.wire:
+                self.world.seen[message.tag] += 1
                 self.wire.up.append((message, None))
             case e.Report(key, ended) if self.wire:
                 self.uploads[key] = upload = Upload(self.send_result(ended))
@@ -134,7 +135,9 @@ class Worker:
             case e.Stage(key):
                 self.inbox.append(e.Staged(key))
             case e.Spawn(key, deadline):
-                length = self.world.random.choice([0, 1, 3, 20])
+                assert key.attempt not in self.world.spawned, "two runs have one number"
+                self.world.spawned.add(key.attempt)
+                length = 0 if self.is_short() else self.world.random.choice([0, 1, 3, 20])
                 self.processes[key] = Process(self.world.now + length, deadline)
                 self.stdout[key] = content(key.attempt, self.world.random.choice(SIZES[:-3]))
                 self.inbox.append(e.Spawned(key))
@@ -148,8 +151,13 @@ class Worker:
                 assert not self.processes
                 self.crash()
 
+    def is_short(self):
+        return self.world.has_short_jobs and self.world.chance(0.85)
+
     def collect(self, key, wanted):
         made, attempt, world = {}, key.attempt, self.world
+        if self.is_short() and not self.is_streamed(key):
+            wanted = e.Wanted.NOTHING
         if wanted is not e.Wanted.NOTHING and (self.is_streamed(key) or world.chance(0.7)):
             made[STDOUT] = self.stdout[key]
         if wanted is e.Wanted.OUTPUTS and world.chance(0.7):

@@ -3,7 +3,8 @@
 One seed decides every delay, partition, crash, failed sync and command. The negotiator proposes at
 random, since nothing that it says may be trusted to be true or timely.
 
-More seeds: `python -m tests.simulation.world 10000`, or `5000 10000` for the second half.
+More seeds: `python -m tests.simulation.world 10000`, or `5000 10000` for the second half. With
+`--short`, clusters have many short jobs, which are sent ahead.
 """
 
 import logging
@@ -23,7 +24,8 @@ from condorpool.client.outputs import disk
 from condorpool.client.outputs.writer import OutputWriter
 from condorpool.job import SPOOL_OUTPUT, Status
 from condorpool.job.events import EventKind
-from condorpool.schedd.state import space
+from condorpool.schedd.state import claims, space
+from condorpool.startd.state import attempts
 from condorpool.util import timeslice
 from condorpool.wire.identity import Identity, Role
 from condorpool.wire.messages.negotiator import Proposal, Proposals, RetireClaims
@@ -80,14 +82,15 @@ class Wire(Connection):
 
 
 class World:
-    def __init__(self, seed, directory):
+    def __init__(self, seed, directory, has_short_jobs=False):
+        self.has_short_jobs = has_short_jobs
         self.random = Random(seed)
         self.now = 1_000_000.0
         self.serials = count(1)
         self.wires = []
         self.acknowledged = set()
         self.removal_asked = set()
-        self.exited = set()
+        self.spawned, self.exited = set(), set()
         self.results = {}
         """The content of each attempt's outputs, by name."""
         self.events = {}
@@ -155,6 +158,8 @@ class World:
             (OutputWriter, "_place", checked_place),
             (space, "SMALL", 8000),
             (space, "STUCK_TIMEOUT", 30),
+            (claims, "PIPELINE_TIME", 4 * self.has_short_jobs),
+            (attempts, "MAX_QUEUE_TIME", 4),
             (timeslice, "time", SimpleNamespace(monotonic=lambda: self.now)),
         ):
             stack.enter_context(patch.object(owner, name, value))
@@ -206,7 +211,7 @@ class World:
         random, worker = self.random, self.random.choice(self.workers)
         wire = random.choice(self.wires) if self.wires else None
         later = self.now + random.uniform(0, 14)
-        claims = list(self.schedd.state.claims)[:1]
+        retired = list(self.schedd.state.claims)[:1]
         user = self.users[random.choice(["ann", "ann", "bob"])]
         for probability, disturbance in (
             (0.07, lambda: user.start(user.submit)),
@@ -222,7 +227,7 @@ class World:
             (
                 0.02,
                 lambda: self.loop.spin(
-                    self.schedd.state.negotiated, RetireClaims(claims, random.choice([None, 0]))
+                    self.schedd.state.negotiated, RetireClaims(retired, random.choice([None, 0]))
                 ),
             ),
             (0.02, lambda: wire and setattr(wire, "broken", True)),
@@ -248,9 +253,9 @@ class World:
             self.loop.spin(list, self.schedd.state.workers_died([worker.instance], "it ended"))
 
     def check(self):
-        attempts = [key.attempt for w in (*self.workers, *self.abandoned) for key in w.processes]
-        jobs = [attempt[:2] for attempt in attempts]
-        assert len(jobs) == len(set(jobs)), f"a job runs in two places: {attempts}"
+        running = [key.attempt for w in (*self.workers, *self.abandoned) for key in w.processes]
+        jobs = [attempt[:2] for attempt in running]
+        assert len(jobs) == len(set(jobs)), f"a job runs in two places: {running}"
         self.schedd.check()
         if self.chance(0.1):
             self.schedd.check_disk()
@@ -293,12 +298,12 @@ class World:
             self.seen.update(kind.name for kind in kinds)
 
 
-def simulate(seeds):
+def simulate(seeds, has_short_jobs=False):
     seen = Counter()
     for seed in seeds:
         with tempfile.TemporaryDirectory(dir="/dev/shm") as directory:
             try:
-                seen += World(seed, Path(directory)).run()
+                seen += World(seed, Path(directory), has_short_jobs).run()
             except Exception as error:
                 error.add_note(f"seed {seed}")
                 raise
@@ -307,4 +312,5 @@ def simulate(seeds):
 
 if __name__ == "__main__":
     logging.disable()
-    print(dict(simulate(range(*map(int, sys.argv[1:])))))
+    bounds = [int(word) for word in sys.argv[1:] if word != "--short"]
+    print(dict(simulate(range(*bounds), "--short" in sys.argv)))

@@ -38,6 +38,7 @@ WAITING = (DEFERRED, Status.IDLE, Status.HELD)
 INPUT_SET = "inputs/set/"
 """Begins the name of a manifest that jobs of any of one owner's clusters may share."""
 
+_MOST_PASSED = 64
 _MATCH_MACRO = b"$$("
 SECRET = frozenset({"environment", "env"})
 """What only a job's owner may read."""
@@ -312,7 +313,12 @@ class IdleList:
         self._last: Job | None = None
 
     def join(self, job: Job, first: bool) -> None:
+        """Jobs that come back from workers unstarted may do so in any order, and regain theirs."""
         previous, next = (None, self.first) if first else (self._last, None)
+        for _ in range(_MOST_PASSED if first and "JobStartDate" not in job.ad else 0):
+            if not (next and next.cluster is job.cluster and next.proc < job.proc):
+                break
+            previous, next = next, next.next
         self._link(previous, job)
         self._link(job, next)
         job.idle_list = self

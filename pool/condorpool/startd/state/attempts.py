@@ -18,7 +18,7 @@ from condorpool.startd import events
 from condorpool.startd.events import Key, Progress, Shortage, Usage, Verdict, Wanted
 from condorpool.startd.state.eviction import Eviction
 from condorpool.startd.state.limits import DISK, MEMORY, Limit, inode_offender, process_offenders
-from condorpool.startd.state.machine import Claim, Machine, Queued
+from condorpool.startd.state.machine import MAX_QUEUED, Claim, Machine, Queued
 from condorpool.startd.state.outbox import NEVER, Outbox
 from condorpool.startd.state.pressure import Pressure
 from condorpool.startd.state.run import Phase, Run
@@ -83,10 +83,12 @@ class Attempts:
         if not (claim and is_open) or (claim.running and not start.is_ahead):
             self._out.tell(schedd, wire.ClaimEnded(start.claim, "the claim has ended"))
             self._refuse(schedd, start, "its claim had ended")
-        elif claim.running:
+        elif not claim.running:
+            self._begin(claim, start)
+        elif len(claim.queue) < MAX_QUEUED:
             claim.queue.append(Queued(start, self._out.now))
         else:
-            self._begin(claim, start)
+            self._refuse(schedd, start, "its claim's queue is full")
 
     def return_queued(self, key: Key) -> None:
         """Give a job back, if it waits on a claim."""
