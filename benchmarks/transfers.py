@@ -6,6 +6,8 @@ The content is random and new, so no cache has it. What comes back is compared a
 import hashlib
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.peer import time_until
@@ -65,16 +67,25 @@ def many_inputs(side: Side) -> dict[str, float]:
     return {"many inputs": ended - began}
 
 
-def large_file(side: Side) -> dict[str, float]:
-    """The job adds a byte. Otherwise our spool would have the output, and it would not be sent."""
+@contextmanager
+def large_round_trip() -> Iterator[tuple[str, str, str]]:
+    """The script, input and output of a job that is to be run within the block.
+
+    It adds a byte. Otherwise our spool would have the output, and that would not be sent.
+    """
     expected = hashlib.sha256()
     with open("sent", "wb") as file:
         for start in range(0, LARGE_BYTES, PIECE):
             file.write(piece := os.urandom(min(PIECE, LARGE_BYTES - start)))
             expected.update(piece)
     expected.update(b"\n")
-    warm_up(side)
-    began, ended = run_job(side, "mv sent returned; echo >> returned", "sent", "returned")
+    yield "mv sent returned; echo >> returned", "sent", "returned"
     with open("returned", "rb") as returned:
         assert hashlib.file_digest(returned, "sha256").digest() == expected.digest()
+
+
+def large_file(side: Side) -> dict[str, float]:
+    with large_round_trip() as job:
+        warm_up(side)
+        began, ended = run_job(side, *job)
     return {"large file": ended - began}
