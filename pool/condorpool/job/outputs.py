@@ -70,7 +70,7 @@ def place_of(name: str, ad: Attrs) -> Place:
         raise Error(
             f"the worker sent a file named {name!r}, which is not within the job's directory"
         )
-    for length in range(len(parts), 0, -1):
+    for length in range(len(parts) if remaps else 0, 0, -1):
         if target := remaps.get("/".join(parts[:length])):
             into = (split_query(target)[0] if is_url(target) else target).endswith("/")
             return Place(_named(top, target), "/".join(parts[length - into :]))

@@ -199,6 +199,11 @@ class Sandbox:
                 raise OSError(errno.EINVAL, "It is not a plain file")
             return os.open(f"/proc/self/fd/{place}", os.O_RDONLY)
 
+    def open_directory(self, name: str) -> int:
+        """A descriptor to open files relative to."""
+        with self._find(name) as (place, _):
+            return os.dup(place)
+
     def move(self, path: str) -> None:
         os.rename(self.path, path)
         self.path = path

@@ -12,6 +12,7 @@ import signal
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from io import FileIO
 
 from condorpool.job import STDERR, STDOUT, HoldCode
 from condorpool.job.names import RESERVED_NAMES, Names
@@ -20,6 +21,7 @@ from condorpool.startd.events import Stage, Wanted
 from condorpool.startd.sandbox.files import JobFault, Listing, OutsideSandbox, Sandbox, signature
 from condorpool.startd.sandbox.launch import returned_streams, stream_names
 from condorpool.startd.transfer.blobs import Sources
+from condorpool.startd.transfer.reader import SandboxReader
 from condorpool.util.text import printable
 from condorpool.wire.messages.files import MAX_FILES, MAX_INLINE, MAX_INLINE_TOTAL, File
 from condorpool.wire.packs import MAX_PACKED, MIN_PACKED, Packer, Part, parts_of_blobs
@@ -47,9 +49,10 @@ class Outputs:
         self.sources: Sources = {}
         self.problems: list[tuple[str, OSError]] = []
         """The outputs that cannot be returned."""
-        self._sandbox = sandbox
+        self._sandbox, self._reader = sandbox, SandboxReader(sandbox)
         self._job, self._slot = stage.job, stage.slot
         self._listing: Listing | None = None
+        self._most_bytes = self._job.integer("MaxTransferOutputMB", -1) << 20
         self._names = Names()
         self._inline = self._total = self._name_bytes = 0
         self._packer: Packer | None = None
@@ -59,7 +62,8 @@ class Outputs:
     def gather(self, wanted: Wanted, listing: Listing | None = None) -> None:
         """`listing` saves work, if the sandbox is known to hold only those plain files."""
         self._listing = listing
-        self._gather(wanted)
+        with self._reader:
+            self._gather(wanted)
         # A pack must not have a file that was left out.
         is_listed = (self.files.get(file.name) is file for _, file in self._packed)
         if self._packer and len(self._packed) >= MIN_PACKED and all(is_listed):
@@ -120,7 +124,7 @@ class Outputs:
                     continue
                 real, status = found
                 if stat.S_ISREG(status.st_mode) and not self._sandbox.is_unchanged(name, status):
-                    self._add_file(real, name)
+                    self._add_file(real, name, is_plain=True)
                 elif directories and stat.S_ISDIR(status.st_mode):
                     self._add_tree(real, name)
 
@@ -143,25 +147,37 @@ class Outputs:
             self._add_file(real, name)
 
     def _add_tree(self, top: str, top_name: str) -> None:
-        pending = [(top, top_name)]
+        pending = [(top, top_name, False)]
         while pending and not (self.problems and self.problems[-1][1].errno in _OVER_A_LIMIT):
-            path, name = pending.pop()
+            path, name, is_plain = pending.pop()
             with self._noting(path or "the sandbox"):
-                if path in RESERVED_NAMES or not (found := self._find(path)):
+                if path in RESERVED_NAMES:
                     continue
-                real, status = found
-                if stat.S_ISREG(status.st_mode):
-                    self._add_file(real, name)
-                elif stat.S_ISDIR(status.st_mode) and real == path:
-                    if name != "." and self._take(name, path, is_directory=True):
-                        self._list(File(name, "folder", status.st_mode & 0o777))
-                    pending += (
-                        (os.path.join(path, child), os.path.normpath(f"{name}/{child}"))
-                        for child in sorted(self._children(path), reverse=True)
-                    )
+                if is_plain:
+                    self._add_file(path, name, is_plain=True)
+                elif found := self._find(path):
+                    real, status = found
+                    if stat.S_ISREG(status.st_mode):
+                        self._add_file(real, name)
+                    elif stat.S_ISDIR(status.st_mode) and real == path:
+                        pending += reversed(self._add_directory(path, name, status))
 
-    def _children(self, directory: str) -> list[str]:
-        return os.listdir(os.path.join(self._sandbox.path, directory))
+    def _add_directory(
+        self, path: str, name: str, status: os.stat_result
+    ) -> list[tuple[str, str, bool]]:
+        """Returns the path and the name of each thing in it, and whether that is a plain file."""
+        if name != "." and self._take(name, path, is_directory=True):
+            self._list(File(name, "folder", status.st_mode & 0o777))
+        path_start, name_start = path and f"{path}/", "" if name == "." else f"{name}/"
+        return [
+            (path_start + child, name_start + child, is_plain)
+            for child, is_plain in sorted(self._children(path).items())
+        ]
+
+    def _children(self, directory: str) -> dict[str, bool]:
+        """Whether each is a plain file, by name."""
+        with os.scandir(os.path.join(self._sandbox.path, directory)) as entries:
+            return {entry.name: entry.is_file(follow_symlinks=False) for entry in entries}
 
     def _find(self, name: str) -> tuple[str, os.stat_result] | None:
         """Like `_locate`, but None if the name leads nowhere, or outside."""
@@ -177,10 +193,14 @@ class Outputs:
             return name, self._listing[name]
         return self._sandbox.locate(name)
 
-    def _add_file(self, source: str, name: str) -> None:
-        plain = self._listing and source in self._listing
-        where = f"{self._sandbox.path}/{source}" if plain else self._sandbox.open(source)
-        with open(where, "rb", buffering=0) as content:
+    def _open(self, source: str, is_plain: bool) -> FileIO:
+        if self._listing and source in self._listing:
+            return FileIO(f"{self._sandbox.path}/{source}")
+        return FileIO(self._reader.open(source) if is_plain else self._sandbox.open(source))
+
+    def _add_file(self, source: str, name: str, is_plain: bool = False) -> None:
+        """`is_plain` saves work, if `source` is known to be a plain file and no symlink."""
+        with self._open(source, is_plain) as content:
             if not self._take(name, source, is_directory=False):
                 return
             status = os.fstat(content.fileno())
@@ -251,9 +271,9 @@ class Outputs:
         self.sources = {d: source for d, source in self.sources.items() if d in digests}
 
     def _count(self, size: int) -> None:
-        total, most = self._total + size, self._job.integer("MaxTransferOutputMB", -1)
-        if 0 <= most << 20 < total:
-            raise OSError(errno.EFBIG, f"The outputs exceed max_transfer_output_mb ({most})")
+        total, most = self._total + size, self._most_bytes
+        if 0 <= most < total:
+            raise OSError(errno.EFBIG, f"The outputs exceed max_transfer_output_mb ({most >> 20})")
         # Holes and links cost the job no disk, but would take hours to read, and fill the spool.
         if size > MAX_INLINE and total > self._slot.integer("TotalDisk") << 10:
             raise OSError(errno.EFBIG, "Written out in full, they exceed the worker's whole disk")
