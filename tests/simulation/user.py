@@ -14,6 +14,7 @@ from condorpool.errors import Error
 from condorpool.job import SPOOL_OUTPUT, STDOUT, Status
 from condorpool.job.events import EventKind
 from condorpool.userlog.reader import LogReader
+from condorpool.wire.codec import VERSION
 from condorpool.wire.errors import Refused, Unreachable
 from condorpool.wire.identity import Identity, Role
 from condorpool.wire.messages.delivery import FetchEvents
@@ -28,6 +29,8 @@ MAILBOX = "laptop"
 
 class Program:
     """One process of a user, with a blocking connection that stands for its links too."""
+
+    version = VERSION
 
     def __init__(self, user, main):
         self.world, self.user, self.identity = user.world, user.name, user.identity

@@ -11,10 +11,12 @@ from condorpool.classad import ClassAd
 from condorpool.job import HoldCode
 from condorpool.startd.events import Key, Stage, Wanted
 from condorpool.startd.sandbox.files import JobFault, Sandbox
+from condorpool.startd.transfer.blobs import _read_pack
 from condorpool.startd.transfer.cache import InputCache
 from condorpool.startd.transfer.inputs import Inputs
 from condorpool.startd.transfer.outputs import Outputs
 from condorpool.wire.messages.files import MAX_INLINE, Attempt, File
+from condorpool.wire.packs import Part
 
 CONTENT = b"as it was submitted"
 
@@ -91,3 +93,15 @@ def test_an_inline_output_carries_a_checksum(sandbox, tmp_path):
     outputs = Outputs(sandbox, staged())
     outputs.gather(Wanted.OUTPUTS)
     assert replace(outputs.files["f"], data=CONTENT.upper()).is_damaged
+
+
+@pytest.mark.parametrize("swapped", ["d", "d/f"])
+def test_a_pack_is_not_read_through_a_link_that_came_later(sandbox, tmp_path, swapped):
+    (tmp_path / "sandbox/d").mkdir()
+    (tmp_path / "sandbox/d/f").write_bytes(CONTENT)
+    parts = [Part("d/f", len(CONTENT))] * 2
+    assert _read_pack(sandbox, parts) == 2 * CONTENT
+    (tmp_path / "sandbox" / swapped).rename(tmp_path / "outside")
+    (tmp_path / "sandbox" / swapped).symlink_to(tmp_path / "outside")
+    with pytest.raises(OSError, match=r"outside the job's sandbox|symbolic links"):
+        _read_pack(sandbox, parts)

@@ -29,7 +29,7 @@ from condorpool.job.results import LOG_ATTRIBUTES, needs_courier
 from condorpool.wire import codec
 from condorpool.wire.blocking import BlockingConnection
 from condorpool.wire.errors import Unreachable
-from condorpool.wire.messages.files import CHUNK, MissingBlobs, WriteBlob
+from condorpool.wire.messages.files import CHUNK, MissingBlobs, WriteBlob, chunk_size
 from condorpool.wire.messages.queue import NewCluster, ReserveClusters, Stage, Submit
 from condorpool.wire.packs import PACKS_VERSION, Part
 
@@ -237,7 +237,9 @@ def upload(
         done = 0
         for digest in missing:
             parts = blobs[digest]
-            for chunk in _pack_chunks(digest, parts) if parts[1:] else _chunks(digest, *parts[0]):
+            step = chunk_size(sizes[digest], connection.version)
+            of_blob = _pack_chunks(digest, parts) if parts[1:] else _chunks(digest, *parts[0], step)
+            for chunk in of_blob:
                 yield chunk
                 done += len(chunk.data)
                 if progress:
@@ -259,10 +261,10 @@ def _pack_chunks(digest: str, parts: list[Part]) -> Iterator[WriteBlob]:
         yield WriteBlob(digest, len(pack), offset, pack[offset : offset + CHUNK])
 
 
-def _chunks(digest: str, path: str, size: int) -> Iterator[WriteBlob]:
+def _chunks(digest: str, path: str, size: int, step: int = CHUNK) -> Iterator[WriteBlob]:
     with open(path, "rb") as file:
-        for offset in range(0, size, CHUNK):
-            data = file.read(CHUNK)
-            if os.fstat(file.fileno()).st_size != size or len(data) != min(CHUNK, size - offset):
+        for offset in range(0, size, step):
+            data = file.read(step)
+            if os.fstat(file.fileno()).st_size != size or len(data) != min(step, size - offset):
                 raise InputChanged(path)
             yield WriteBlob(digest, size, offset, data)

@@ -58,6 +58,8 @@ async def free_space(schedd: Schedd, transfers: Transfers) -> None:
         await asyncio.sleep(SPACE_INTERVAL)
         while schedd.journal.holds_volume() and schedd.spool.sweep(_SWEEP_SLICE):
             await asyncio.sleep(0)
+        if schedd.spool.has_trash:
+            await asyncio.to_thread(schedd.spool.empty_trash)
         schedd.volume.take_ballast()
         schedd.space.measured(schedd.volume.measure())
         transfers.tick()

@@ -1,12 +1,58 @@
 """Writing a file so that a crash leaves the old content or the new, and nothing between."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from io import BufferedWriter
+from typing import TYPE_CHECKING, Self
 
-SYNC_EVERY = 16 << 20
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+SYNC_EVERY = 8 << 20
 """Bytes of a large file. One sync at its end would stall every other sync on that disk."""
+
+
+class Writeback:
+    """Writes a large file, while a thread syncs what was written before.
+
+    A write waits for the last sync before it starts the next. Leave the block, or call `wait`,
+    before the final sync and before closing the descriptor.
+    """
+
+    def __init__(self, descriptor: int, sync: Callable[[int], None]) -> None:
+        self._descriptor, self._sync = descriptor, sync
+        self._unsynced = 0
+        self._syncing: Future[None] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if self._syncing and failure:
+            self._syncing.exception()
+        else:
+            self.wait()
+
+    def write(self, data: bytes) -> None:
+        if self._unsynced >= SYNC_EVERY:
+            self._begin_sync()
+        self._unsynced += len(data)
+        while data:
+            data = data[os.write(self._descriptor, data) :]
+
+    def wait(self) -> None:
+        """Raises the error of any sync that failed, which a later sync would not report."""
+        if self._syncing:
+            self._syncing.result()
+
+    def _begin_sync(self) -> None:
+        from concurrent.futures import ThreadPoolExecutor
+
+        self.wait()
+        thread = ThreadPoolExecutor(1, "writeback")
+        self._syncing, self._unsynced = thread.submit(self._sync, self._descriptor), 0
+        thread.shutdown(wait=False)
 
 
 @contextmanager

@@ -28,6 +28,7 @@ PING = "?"  # body: seconds until the next one
 PONG = "."
 
 _EXPRESSION = 1
+_LARGE = 64 << 10
 T = TypeVar("T")
 
 
@@ -58,7 +59,7 @@ def _decoder(kind: Any) -> msgspec.msgpack.Decoder[Any]:
     return msgspec.msgpack.Decoder(kind, ext_hook=_unpack_expression)
 
 
-def unpack(data: bytes | bytearray | msgspec.Raw, kind: type[T]) -> T:
+def unpack(data: bytes | bytearray | memoryview | msgspec.Raw, kind: type[T]) -> T:
     try:
         value: T = _decoder(cast(Hashable, kind)).decode(data)
     except (ValueError, RecursionError) as error:
@@ -124,15 +125,18 @@ class FrameReader:
         return self._frames()
 
     def _frames(self) -> Iterator[Frame]:
-        buffer = self._buffer
-        while len(buffer) >= 4:
+        while len(buffer := self._buffer) >= 4:
             size = int.from_bytes(buffer[:4])
             if size > MAX_FRAME:
                 raise ProtocolError(f"a message of {size} bytes is over the limit of {MAX_FRAME}")
             if len(buffer) < 4 + size:
                 return
-            found = unpack(buffer[4 : 4 + size], Frame)
-            del buffer[: 4 + size]
+            if size > _LARGE and len(buffer) < 2 * size:  # it is cheaper to copy what follows it
+                self._buffer = buffer[4 + size :]
+                found = unpack(memoryview(buffer)[4 : 4 + size], Frame)
+            else:
+                found = unpack(buffer[4 : 4 + size], Frame)
+                del buffer[: 4 + size]
             if not self.version:
                 self.version = _check_greeting(found)
             yield found

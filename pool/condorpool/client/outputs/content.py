@@ -1,13 +1,13 @@
 """Reading an output from the schedd, in bounded memory, and checking its size and hash."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from condorpool.errors import Error
 from condorpool.wire.blocking import BlockingConnection
 from condorpool.wire.errors import Refused
-from condorpool.wire.messages.files import CHUNK, Blob, File, ReadBlob, VerifyBlob
+from condorpool.wire.messages.files import CHUNK, Blob, File, ReadBlob, VerifyBlob, chunk_size
 from condorpool.wire.packs import MAX_PACK, cut_out
 
 STRETCH = 32 * CHUNK
@@ -52,16 +52,45 @@ class Contents:
 
     def _blob(self, file: File, owner: str) -> Iterator[bytes]:
         blob, digest, size = file.blob, hashlib.sha256(), 0
-        for start in range(0, blob.size, STRETCH):
-            if size != start:
-                break
-            offsets = range(start, min(start + STRETCH, blob.size), CHUNK)
-            requests = (ReadBlob(blob.digest, offset, owner=owner) for offset in offsets)
-            for piece in list(self._connection.pipeline(requests)):
-                digest.update(piece)
-                size += len(piece)
-                yield piece
+        stretches = self._stretches(blob, owner)
+        for pieces in (_hashed_aside if blob.size > STRETCH else _hashed)(stretches, digest.update):
+            size += sum(map(len, pieces))
+            yield from pieces
         if (digest.hexdigest(), size) != blob:
             with suppress(Refused):
                 self._connection.call(VerifyBlob(blob.digest, owner=owner))
             raise Damaged(file)
+
+    def _stretches(self, blob: Blob, owner: str) -> Iterator[list[bytes]]:
+        """It ends early if the spool has less than it should."""
+        step = chunk_size(blob.size, self._connection.version)
+        for start in range(0, blob.size, STRETCH):
+            offsets = range(start, min(start + STRETCH, blob.size), step)
+            requests = (ReadBlob(blob.digest, offset, owner=owner, size=step) for offset in offsets)
+            yield (pieces := list(self._connection.pipeline(requests)))
+            if sum(map(len, pieces)) != STRETCH:
+                return
+
+
+def _hashed(
+    stretches: Iterator[list[bytes]], update: Callable[[bytes], None]
+) -> Iterator[list[bytes]]:
+    for pieces in stretches:
+        for piece in pieces:
+            update(piece)
+        yield pieces
+
+
+def _hashed_aside(
+    stretches: Iterator[list[bytes]], update: Callable[[bytes], None]
+) -> Iterator[list[bytes]]:
+    """A thread hashes each stretch while it is written, and the next is fetched."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1, "hashing") as thread:
+        earlier: Iterable[None] = ()
+        for pieces in stretches:
+            list(earlier)
+            earlier = thread.map(update, pieces)
+            yield pieces
+        list(earlier)

@@ -27,7 +27,7 @@ from condorpool.errors import Error
 from condorpool.job import STDERR, STDOUT, JobId
 from condorpool.job.outputs import Place, place_of
 from condorpool.job.urls import is_url
-from condorpool.util.durable import SYNC_EVERY
+from condorpool.util.durable import Writeback
 from condorpool.wire.blocking import BlockingConnection
 from condorpool.wire.errors import Refused, Unreachable
 from condorpool.wire.messages.delivery import Event
@@ -47,7 +47,7 @@ class _Step(NamedTuple):
     path: str
     draft: str = ""
     inode: int = 0
-    """Of the file that is to be written in place, if there is no draft."""
+    """Of the draft, or else of the file that is to be written in place."""
 
 
 @dataclass(eq=False)
@@ -61,6 +61,8 @@ class Staged:
     """Whether another writer has been at one of them. It may no longer be owed."""
     steps: dict[str, _Step] = field(default_factory=dict)
     devices: set[int] = field(default_factory=set)
+    directories: set[tuple[str, str]] = field(default_factory=set)
+    """Those that are ready for the job's files, each after the chosen path that it is below."""
 
     def streams(self) -> set[str]:
         """The plain files that are a streamed stdout or stderr."""
@@ -173,47 +175,50 @@ class OutputWriter:
     def _stage(self, staged: Staged, file: File, elsewhere: str) -> None:
         ad = staged.event.ad
         place = place_of(file.name, ad)
-        if place.path == os.devnull or file.kind == "url":
+        if (wanted := place.path) == os.devnull or file.kind == "url":
             return
         if is_url(place.chosen):
             raise Error(f"{file.name} was meant for a URL, but its worker is too old to upload it")
         if elsewhere:
-            place = moved(place, ad, elsewhere)
+            wanted = (place := moved(place, ad, elsewhere)).path
+        directory, name = (wanted, "") if file.kind == "folder" else os.path.split(wanted)
+        home = "" if elsewhere else str(ad.get("Iwd", ""))
         try:
-            self._make_way(staged, place, file, "" if elsewhere else str(ad.get("Iwd", "")))
-            if file.kind == "file":
-                self._stage_file(staged, file, place)
+            if directory != home and (place.chosen, directory) not in staged.directories:
+                self._make_way(staged, place, file, directory, home)
+            if file.kind != "file":
+                return
+            # A link that the user named is followed. One in the place of a job's file is replaced.
+            if place.rest:
+                path = f"{self.real_path(directory).rstrip('/')}/{name}"
+            else:
+                path = os.path.realpath(wanted)
+            self._stage_file(staged, file, place, path)
         except OSError as error:
             raise Error(f"cannot write {place.path}: {error.strerror}") from error
 
-    def _make_way(self, staged: Staged, place: Place, file: File, home: str) -> None:
+    def _make_way(
+        self, staged: Staged, place: Place, file: File, directory: str, home: str
+    ) -> None:
         """Make a file's directories, but for `home`, once sure that no link leads elsewhere."""
-        is_directory = file.kind == "folder"
-        directory = place.path if is_directory else os.path.dirname(place.path)
-        if directory == home:
-            return
         root, reached = self.real_path(place.chosen), self.real_path(directory)
         if place.rest and os.path.commonpath([root, reached]) != root:
             raise Error(f"cannot write {place.path}: a link leads out of {place.chosen}")
         if os.path.isdir(directory):
+            if place.rest:
+                staged.directories.add((place.chosen, directory))
             return
         if home and PurePath(directory).is_relative_to(home):
             os.stat(home)  # a submit directory that was deleted is not made again
         new = [path for path in PurePath(reached).parents if not os.path.exists(path)]
         os.makedirs(directory, exist_ok=True)
-        if is_directory:
+        if file.kind == "folder":
             inherited = os.stat(directory).st_mode & stat.S_ISGID
             _set_mode(directory, file.mode & 0o777 | 0o700 | inherited)
         for path in (reached, *new):
             staged.devices.add(self._batch.add_directory(os.path.dirname(path)))
 
-    def _stage_file(self, staged: Staged, file: File, place: Place) -> None:
-        directory, name = os.path.split(place.path)
-        # A link that the user named is followed. One in the place of a job's file is replaced.
-        if place.rest:
-            path = os.path.join(self.real_path(directory), name)
-        else:
-            path = os.path.realpath(place.path)
+    def _stage_file(self, staged: Staged, file: File, place: Place, path: str) -> None:
         try:
             found = os.lstat(path)
         except FileNotFoundError:
@@ -234,9 +239,7 @@ class OutputWriter:
         mode = file.mode
         if file.name in _STREAMING:
             mode = found.st_mode if found and stat.S_ISREG(found.st_mode) else mode | 0o600
-        self._write_draft(
-            staged, _Step(file, path, _draft(path, self._label, staged.event.job)), mode
-        )
+        self._write_draft(staged, file, path, mode)
 
     def _is_log(self, event: Event, path: str, found: os.stat_result) -> bool:
         return is_log_of(event.ad, found) or self._in_use.has(path, found, self._connection)
@@ -258,29 +261,31 @@ class OutputWriter:
             and os.access(os.path.dirname(path), os.W_OK)
         )
 
-    def _write_draft(self, staged: Staged, step: _Step, mode: int) -> None:
-        flags = _WRITING | os.O_EXCL
+    def _write_draft(self, staged: Staged, file: File, path: str, mode: int) -> None:
+        draft, flags = _draft(path, self._label, staged.event.job), _WRITING | os.O_EXCL
         try:
-            descriptor = os.open(step.draft, flags, 0o600)
+            descriptor = os.open(draft, flags, 0o600)
         except FileExistsError:
-            os.unlink(step.draft)  # left by a writer that was killed
-            descriptor = os.open(step.draft, flags, 0o600)
+            os.unlink(draft)  # left by a writer that was killed
+            descriptor = os.open(draft, flags, 0o600)
         try:
-            with open(descriptor, "wb", buffering=0) as target:
+            try:
                 _set_mode(descriptor, mode & 0o777)
-                self._fill(staged, step, target.fileno())
+                inode = self._fill(staged, file, descriptor).st_ino
+            finally:
+                os.close(descriptor)
         except BaseException:
-            _discard(step.draft)
+            _discard(draft)
             raise
-        staged.steps[step.path] = step
+        staged.steps[path] = _Step(file, path, draft, inode)
 
     def _place(self, staged: Staged, step: _Step) -> None:
         if self._label != COURIER:
             _discard(_draft(step.path, COURIER, staged.event.job))
         try:
             if step.draft:
-                self._placed[step.path] = os.stat(step.draft).st_ino
                 os.replace(step.draft, step.path)
+                self._placed[step.path] = step.inode
             else:
                 self._write_in_place(staged, step)
         except FileNotFoundError as error:
@@ -289,7 +294,7 @@ class OutputWriter:
         except OSError:
             _discard(step.draft)
             raise
-        staged.devices.add(self._batch.add_directory(os.path.dirname(step.path)))
+        staged.devices.add(self._batch.add_directory(step.path.rpartition("/")[0] or "/"))
 
     def _write_in_place(self, staged: Staged, step: _Step) -> None:
         with open(os.open(step.path, _WRITING & ~os.O_CREAT), "wb", buffering=0) as target:
@@ -299,23 +304,21 @@ class OutputWriter:
             os.set_blocking(descriptor, True)
             if step.file.offset:
                 target.seek(step.file.offset)
-            self._fill(staged, step, descriptor)
+            self._fill(staged, step.file, descriptor)
             if before.st_size and before.st_size > target.tell():
                 target.truncate()
             if stat.S_ISREG(before.st_mode) and step.file.name not in _STREAMING:
                 _set_mode(descriptor, step.file.mode & 0o777 | 0o600)
 
-    def _fill(self, staged: Staged, step: _Step, descriptor: int) -> None:
-        device = self._batch.add(descriptor).st_dev
-        staged.devices.add(device)
-        unsynced = 0
-        for piece in self._content(staged.event, step.file):
-            if (unsynced := unsynced + len(piece)) > SYNC_EVERY:
-                sync_file(descriptor)
-                unsynced = 0
-            while piece:
-                piece = piece[os.write(descriptor, piece) :]
-        self._batch.written(descriptor, device)
+    def _fill(self, staged: Staged, file: File, descriptor: int) -> os.stat_result:
+        """Returns its status from before it was written."""
+        status = self._batch.add(descriptor)
+        staged.devices.add(status.st_dev)
+        with Writeback(descriptor, sync_file) as writeback:
+            for piece in self._content(staged.event, file):
+                writeback.write(piece)
+        self._batch.written(descriptor, status.st_dev)
+        return status
 
     def _content(self, event: Event, file: File) -> Iterable[bytes]:
         for piece in self._contents.of(file, str(event.ad.get("Owner", ""))):
@@ -339,9 +342,9 @@ def _replaces(file: File, other: File, path: str) -> bool:
 
 
 def _draft(path: str, label: str, job: JobId) -> str:
-    directory, name = os.path.split(path)
+    directory, _, name = path.rpartition("/")
     tag = hashlib.sha256(os.fsencode(name)).hexdigest()[:12]
-    return os.path.join(directory, f".{label}-{job[0]}.{job[1]}-{tag}")
+    return f"{directory}/.{label}-{job[0]}.{job[1]}-{tag}"
 
 
 def _create(path: str, mode: int) -> int:

@@ -6,6 +6,7 @@ The disk is used from threads, never from the event loop.
 import asyncio
 import hashlib
 import logging
+import math
 from collections.abc import Callable
 from functools import partial
 from itertools import zip_longest
@@ -30,6 +31,7 @@ from condorpool.wire.errors import ProtocolError, Refusal
 from condorpool.wire.identity import Role
 from condorpool.wire.messages.files import (
     CHUNK,
+    LARGE_CHUNK,
     MAX_INLINE,
     Attempt,
     Blob,
@@ -44,7 +46,7 @@ from condorpool.wire.messages.worker import SendResult, StreamOutput
 from condorpool.wire.packs import PACKS_VERSION
 
 MAX_UPLOADS, MAX_QUEUED_CHUNKS = 512, 256
-"""Of one connection, at once."""
+"""Of one connection, at once. A large chunk counts as several."""
 STREAMED_AHEAD = 8 << 20
 """Bytes of an owner's streamed output that a connected courier may have before their next event."""
 IDLE_TIMEOUT = 120.0
@@ -296,10 +298,11 @@ class Transfers:
     async def _write(self, connection: Connection, request: WriteBlob) -> None:
         transfer = self._transfer(connection, request.attempt)
         sender, name = self._senders[connection], blob_name(transfer.room.owner, request.digest)
-        if sender.queued >= MAX_QUEUED_CHUNKS or len(request.data) > CHUNK:
+        chunks = max(1, math.ceil(len(request.data) / CHUNK))
+        if sender.queued + chunks > MAX_QUEUED_CHUNKS or len(request.data) > LARGE_CHUNK:
             raise ProtocolError("too much data in flight")
         upload = None
-        sender.queued += 1
+        sender.queued += chunks
         try:
             if not request.offset:
                 self._begin(sender, transfer, name, request.size)
@@ -311,7 +314,7 @@ class Transfers:
                 self._abandon(sender, transfer, name)
             raise
         finally:
-            sender.queued, sender.active = sender.queued - 1, self._now()
+            sender.queued, sender.active = sender.queued - chunks, self._now()
         if transfer.uploads.get(name) is upload:
             is_last = request.offset + len(request.data) == request.size
             size = len(request.data) + (self._space.cost_of(request.size) - request.size) * is_last
@@ -379,11 +382,13 @@ class Transfers:
         return self._threads.run(owner_of(upload.name), upload, work, *arguments)
 
     async def _read(self, connection: Connection, request: ReadBlob) -> bytes:
+        if not 0 < request.size <= LARGE_CHUNK:
+            raise ProtocolError("no chunk has such a size")
         await self._give_way(request.offset)
         name, file = self._locate(connection, request)
-        offset, size = request.offset, CHUNK
+        offset, size = request.offset, request.size
         if file and file.pack:
-            offset, size = file.pack.start + offset, max(0, file.size - offset)
+            offset, size = file.pack.start + offset, min(size, max(0, file.size - offset))
         return await self._threads.run(
             owner_of(name), object(), self._spool.read, name, offset, size
         )

@@ -16,11 +16,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from condorpool.errors import Error
-from condorpool.util.durable import SYNC_EVERY, sync_directory
+from condorpool.util.durable import Writeback, sync_directory
 from condorpool.wire.errors import Refusal
-from condorpool.wire.messages.files import CHUNK, File
+from condorpool.wire.messages.files import LARGE_BLOB, File
 
 SPOOL_DIRECTORY = "spool"
+_TRASH = ".trash"
 _DIGEST = re.compile("[0-9a-f]{64}")
 
 
@@ -42,18 +43,17 @@ class Upload:
         self._spool, self.name, self._size = spool, name, size
         self._hash = hashlib.sha256()
         descriptor, self._draft = tempfile.mkstemp(dir=spool.drafts)
-        self._file = os.fdopen(descriptor, "wb")
+        self._file = os.fdopen(descriptor, "wb", buffering=0)
+        self._writeback = Writeback(descriptor, os.fsync)
 
     def write(self, offset: int, data: bytes) -> None:
         if self._file.closed or offset != self._file.tell() or offset + len(data) > self._size:
             raise Refusal("a file's chunks must come in order")
         try:
-            self._file.write(data)
+            self._writeback.write(data)
             self._hash.update(data)
             if offset + len(data) == self._size:
                 self._seal()
-            elif (offset + len(data)) // SYNC_EVERY > offset // SYNC_EVERY:
-                os.fsync(self._file.fileno())
         except BaseException:
             self.discard()  # a second sync could succeed for pages that the first one lost
             raise
@@ -61,7 +61,7 @@ class Upload:
     def _seal(self) -> None:
         if not self.name.endswith(self._hash.hexdigest()):
             raise Error("a file changed while it was being sent")
-        self._file.flush()
+        self._writeback.wait()
         os.fsync(self._file.fileno())
         self._file.close()
         self._spool.adopt(self._draft, self.name)
@@ -69,7 +69,9 @@ class Upload:
     def discard(self) -> None:
         with suppress(OSError):
             os.unlink(self._draft)
-        with suppress(OSError):  # what could not be flushed is not wanted
+        with suppress(OSError):  # what could not be synced is not wanted
+            self._writeback.wait()
+        with suppress(OSError):
             self._file.close()
 
 
@@ -83,6 +85,8 @@ class Spool:
         self.drafts.mkdir(parents=True)
         self.backups = 0
         """While any backup is being read, nothing is deleted."""
+        self.has_trash = False
+        """Whether `empty_trash` has something to do."""
         self._is_held = is_held
         self._pins: Counter[str] = Counter()
         self._maybe_unused: set[str] = set()
@@ -132,10 +136,10 @@ class Spool:
             file.truncate(0)
         return False
 
-    def read(self, name: str, offset: int, size: int = CHUNK) -> bytes:
+    def read(self, name: str, offset: int, size: int) -> bytes:
         try:
             with open(self.directory / name, "rb", buffering=0) as file:
-                return os.pread(file.fileno(), min(size, CHUNK), offset)
+                return os.pread(file.fileno(), size, offset)
         except OSError as error:
             raise Error(f"cannot read a file in the spool: {error.strerror}") from error
         except OverflowError:
@@ -156,13 +160,35 @@ class Spool:
         self._maybe_unused.update(names)
 
     def sweep(self, limit: int) -> bool:
-        """Delete some of the blobs that nothing needs. Returns whether there is more to look at."""
+        """Delete some of the blobs that nothing needs. Returns whether there is more to look at.
+
+        Deleting a gigabyte can take half a second, so a large one is left for `empty_trash`.
+        """
         if self.backups:
             return False
         for _ in range(min(limit, len(self._maybe_unused))):
-            self.delete_if_unused(self._maybe_unused.pop())
+            if self._is_unused(name := self._maybe_unused.pop()):
+                self._delete_or_set_aside(name)
         return bool(self._maybe_unused)
 
+    def empty_trash(self) -> None:
+        """This blocks."""
+        self.has_trash = False
+        for path in list(self.drafts.glob(f"*{_TRASH}")):
+            path.unlink()
+
     def delete_if_unused(self, name: str) -> None:
-        if not (self.backups or name in self._pins or self._is_held(name)):
+        if self._is_unused(name):
             (self.directory / name).unlink(missing_ok=True)
+
+    def _is_unused(self, name: str) -> bool:
+        return not (self.backups or name in self._pins or self._is_held(name))
+
+    def _delete_or_set_aside(self, name: str) -> None:
+        path = self.directory / name
+        with suppress(OSError):  # it is gone, or a full volume has no room for the new name
+            if path.stat().st_size >= LARGE_BLOB:
+                path.replace(self.drafts / f"{name}{_TRASH}")
+                self.has_trash = True
+                return
+        path.unlink(missing_ok=True)

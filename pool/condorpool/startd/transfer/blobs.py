@@ -14,6 +14,7 @@ from typing import TypeVar
 from condorpool.startd.events import Key
 from condorpool.startd.links import Links
 from condorpool.startd.sandbox.files import Sandbox, write_all
+from condorpool.startd.transfer.reader import SandboxReader
 from condorpool.startd.transfer.threads import in_thread
 from condorpool.util.turns import Turns
 from condorpool.wire.connection import Connection
@@ -25,6 +26,7 @@ from condorpool.wire.messages.files import (
     ReadBlob,
     VerifyBlob,
     WriteBlob,
+    chunk_size,
 )
 from condorpool.wire.packs import Part
 
@@ -33,7 +35,7 @@ WINDOW = 4
 BLOBS_AT_ONCE = 2
 """Of one upload: one is on its way while the schedd syncs the other."""
 MAX_CHUNKS, OWNER_CHUNKS = 20, 16
-"""Chunks of all files in flight, and of one owner's."""
+"""Chunks of all files in flight, and of one owner's. A large one counts as several."""
 BLOB_TIMEOUT = 300.0
 
 Sources = dict[str, list[Part]]
@@ -52,19 +54,22 @@ class Transfers:
     async def download(self, owner: str, key: Key, blob: Blob, descriptor: int) -> None:
         """Fetch a blob from the schedd, across lost links, until the lease ends."""
         digest = hashlib.sha256()
+        step = chunk_size(blob.size, (await self._links.wait_for(key.schedd)).version)
 
         async def read(offset: int) -> bytes:
             while True:
                 link = await self._links.wait_for(key.schedd)
                 with suppress(Unreachable):
-                    async with self._chunks.take(owner, key.attempt):
-                        return await link.call(ReadBlob(blob.digest, offset, key.attempt))
+                    async with self._chunks.take(owner, key.attempt, step // CHUNK):
+                        return await link.call(
+                            ReadBlob(blob.digest, offset, key.attempt, size=step)
+                        )
 
         def store(data: bytes) -> None:
             digest.update(data)
             write_all(descriptor, data)
 
-        chunks = map(read, range(0, blob.size, CHUNK))
+        chunks = map(read, range(0, blob.size, step))
         await _pipeline(chunks, lambda data: in_thread(store, data))
         if digest.hexdigest() != blob.digest:
             if link := self._links.current(key.schedd):
@@ -77,25 +82,25 @@ class Transfers:
     ) -> None:
         """Send the blobs that the spool lacks. They are kept there only while `link` lasts."""
 
-        async def send(digest: str, size: int, read: Callable[[int], bytes]) -> None:
-            in_order = asyncio.Lock()
+        async def send(digest: str, size: int, read: Callable[[int, int], bytes]) -> None:
+            in_order, step = asyncio.Lock(), chunk_size(size, link.version)
 
             async def write(offset: int) -> None:
-                async with self._chunks.take(owner, offer.attempt):
+                async with self._chunks.take(owner, offer.attempt, step // CHUNK):
                     async with in_order:
-                        data = await in_thread(read, offset)
+                        data = await in_thread(read, step, offset)
                     chunk = WriteBlob(digest, size, offset, data, offer.attempt)
                     await link.call(chunk, BLOB_TIMEOUT)
 
-            await _pipeline(map(write, range(0, size, CHUNK)), _ignore)
+            await _pipeline(map(write, range(0, size, step)), _ignore)
 
         async def upload_one(digest: str) -> None:
             if len(parts := sources[digest]) > 1:
                 pack = await in_thread(_read_pack, sandbox, parts)
-                await send(digest, len(pack), lambda offset: pack[offset : offset + CHUNK])
+                await send(digest, len(pack), lambda step, at: pack[at : at + step])
                 return
             with _open_part(sandbox, parts[0]) as file:
-                await send(digest, parts[0].size, partial(os.pread, file.fileno(), CHUNK))
+                await send(digest, parts[0].size, partial(os.pread, file.fileno()))
 
         missing = await link.call(offer, BLOB_TIMEOUT)
         await _pipeline(map(upload_one, missing), _ignore, BLOBS_AT_ONCE)
@@ -110,16 +115,16 @@ def _open_part(sandbox: Sandbox, part: Part) -> FileIO:
 
 
 def _read_pack(sandbox: Sandbox, parts: list[Part]) -> bytes:
-    """Each path was checked when it was hashed, and the spool takes nothing but what was hashed."""
     pieces = []
-    for part in parts:
-        descriptor = os.open(f"{sandbox.path}/{part.path}", os.O_NOFOLLOW | os.O_NONBLOCK)
-        try:
-            pieces.append(os.read(descriptor, part.size + 1))
-        finally:
-            os.close(descriptor)
-        if len(pieces[-1]) != part.size:
-            raise OSError(errno.EIO, f"{part.path} changed after the job had ended")
+    with SandboxReader(sandbox) as reader:
+        for part in parts:
+            descriptor = reader.open(part.path)
+            try:
+                pieces.append(os.read(descriptor, part.size + 1))
+            finally:
+                os.close(descriptor)
+            if len(pieces[-1]) != part.size:
+                raise OSError(errno.EIO, f"{part.path} changed after the job had ended")
     return b"".join(pieces)
 
 

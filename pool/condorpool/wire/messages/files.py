@@ -20,6 +20,9 @@ from condorpool.wire.identity import USER_ROLES, Role
 from condorpool.wire.message import Record, Request
 
 CHUNK = 256 << 10
+LARGE_CHUNK, LARGE_BLOB = 4 * CHUNK, 32 << 20
+"""Each chunk has a fixed cost, so a blob of that size or more moves in larger ones."""
+LARGE_CHUNKS_VERSION = 2
 MAX_INLINE = 16 << 10
 """A file up to this size may travel in `File.data`..."""
 MAX_INLINE_TOTAL = 256 << 10
@@ -122,7 +125,7 @@ class WriteBlob(Request[None]):
 
 
 class ReadBlob(Request[bytes]):
-    """Up to `CHUNK` bytes."""
+    """The next `size` bytes, or as many as there are."""
 
     roles = USER_ROLES | {Role.WORKER}
     digest: str
@@ -130,6 +133,8 @@ class ReadBlob(Request[bytes]):
     attempt: Attempt | None = None
     owner: str = ""
     """Whose blob, if an admin reads another's."""
+    size: int = CHUNK
+    """At most `LARGE_CHUNK`."""
 
 
 class VerifyBlob(Request[None]):
@@ -139,6 +144,11 @@ class VerifyBlob(Request[None]):
     digest: str
     attempt: Attempt | None = None
     owner: str = ""
+
+
+def chunk_size(blob_size: int, version: int) -> int:
+    """For a peer that speaks this version of the protocol."""
+    return LARGE_CHUNK if blob_size >= LARGE_BLOB and version >= LARGE_CHUNKS_VERSION else CHUNK
 
 
 def inline_size(files: list[File]) -> int:
