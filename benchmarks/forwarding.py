@@ -2,8 +2,8 @@
 
     make demo venv && e2e/cluster exec .venv/bin/python -m benchmarks.forwarding
 
-The job is that of `benchmarks.transfers`, timed from the submit until its terminated event. The bare
-forward leads to the same pod, and carries as many bytes in and then out, from and to memory.
+The job is that of `benchmarks.transfers`, timed from the submit until its terminated event. The
+bare forward leads to the same pod, and carries as many bytes in and then out, from and to memory.
 """
 
 import argparse
@@ -60,7 +60,8 @@ def bare(size: int) -> tuple[float, float]:
             peer.sendall(piece[: size - start])
         left, arrived = size - len(peer.recv(1)), time.monotonic()
         while left:
-            assert (data := peer.recv(len(piece))), "the forward was cut"
+            data = peer.recv(len(piece))
+            assert data, "the forward was cut"
             left -= len(data)
         return arrived - began, time.monotonic() - began
 
@@ -78,20 +79,23 @@ def run_job(script: str, inputs: str, outputs: str) -> tuple[float, float]:
 
 
 def through_the_pool() -> tuple[float, float]:
-    with tempfile.TemporaryDirectory() as directory, contextlib.chdir(directory):
-        with transfers.large_round_trip() as job:
-            run_job("touch warm", "", "warm")
-            return run_job(*job)
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        contextlib.chdir(directory),
+        transfers.large_round_trip() as job,
+    ):
+        run_job("touch warm", "", "warm")
+        return run_job(*job)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--runs", type=int, default=3)
     runs = []
-    for run in range(1, parser.parse_args().runs + 1):
+    for _ in range(parser.parse_args().runs):
         runs.append((*bare(transfers.LARGE_BYTES), *through_the_pool()))
         print(
-            "run {}: bare {:.1f} and {:.1f} s; ours {:.1f} and {:.1f} s".format(run, *runs[-1]),
+            "bare {:.1f} and {:.1f} s; ours {:.1f} and {:.1f} s".format(*runs[-1]),
             flush=True,
         )
     bare_in, bare_both, ours_in, ours_both = map(list, zip(*runs, strict=True))
