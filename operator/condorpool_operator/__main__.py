@@ -1,6 +1,7 @@
 """The operator's entry point. A replica stands by, leads at most once, and then exits."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -25,6 +26,8 @@ from condorpool_operator.options import Options
 from condorpool_operator.replica import Replica
 
 CRD_PERIOD = 10.0
+GC_THRESHOLD = 20_000
+"""Allocations between two sweeps. Decoding a single pod makes hundreds, and no cycle."""
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +38,9 @@ async def operate(options: Options, replica: Replica) -> NoReturn:
         config.load_incluster_config()  # type: ignore[no-untyped-call]
     else:
         await config.load_kube_config()  # type: ignore[no-untyped-call]
-    api, ready = Api(client.ApiClient()), asyncio.Event()
+    unbounded = client.Configuration.get_default_copy()
+    unbounded.connection_pool_maxsize = 0  # each pool has a watch
+    api, ready = Api(client.ApiClient(), client.ApiClient(unbounded)), asyncio.Event()
     controller, leadership = Controller(api, options), Leadership(client.ApiClient, replica)
     status = 1
     try:
@@ -112,6 +117,8 @@ def main() -> None:
     for handler in logging.root.handlers:  # `_lead` says it in one line
         handler.addFilter(lambda line: not (line.exc_info and _is_not_found(line.exc_info[1])))
     log.info("condorpool %s serves %s", VERSION, ", ".join(options.namespaces) or "the cluster")
+    gc.freeze()  # or each full sweep would go through all that was imported
+    gc.set_threshold(GC_THRESHOLD)
     asyncio.run(operate(options, Replica.read(os.environ)))
 
 

@@ -12,6 +12,7 @@ from condorpool_operator.kube.api import Api, ApiError
 from condorpool_operator.kube.cache import Cache
 from condorpool_operator.kube.nodes import Node
 from condorpool_operator.kube.objects import LABELLED, Kind, Object, Pod, dig, name_of
+from condorpool_operator.kube.reflector import Reflector
 from condorpool_operator.kube.writer import Writer
 from condorpool_operator.link import Link
 from condorpool_operator.options import Options
@@ -20,10 +21,12 @@ from condorpool_operator.reconcile.pool import Reconciler
 
 MIN_INTERVAL = 0.1
 """Between passes, so that a burst of events costs one."""
+INTERVAL_PER_POD = 0.00005
+"""A large pool's passes are longer, and must leave time for its events."""
 RESYNC = 15.0
 """A pass comes this often even if nothing happens, since certificates expire."""
 RELIST = 300.0
-"""A watch that breaks can miss a deletion, so everything is listed again this often."""
+"""A watch of Kopf's that breaks can miss a deletion, so its kinds are listed again this often."""
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +37,8 @@ class Controller:
     def __init__(self, api: Api, options: Options) -> None:
         self.api, self.options = api, options
         self.nodes: dict[str, Node] = {}
-        self._check_nodes_at = 0.0
+        self._node_watch = Reflector(api, Kind.NODE, Node.of, self._list_nodes, self._notice_node)
+        self._watching: list[asyncio.Task[None]] = []
         self._loops: dict[tuple[str, str], tuple[PoolLoop, asyncio.Task[None]]] = {}
 
     def notice(self, kind: Kind, body: Object, deleted: bool) -> None:
@@ -48,28 +52,35 @@ class Controller:
             self._loops[key] = (loop, asyncio.create_task(self._run(key, loop)))
         self._loops[key][0].notice(kind, body, deleted)
 
-    def notice_node(self, body: Object, deleted: bool) -> None:
+    def knows_nodes(self) -> bool:
+        """Whether `nodes` has all that we may read. The first call starts their watch."""
+        if not self.options.reads_nodes:
+            return True
+        if not self._watching:
+            self._watching.append(asyncio.create_task(self._node_watch.run()))
+        return self._node_watch.has_listed()
+
+    async def stop(self) -> None:
+        tasks = [*self._watching, *(task for _, task in self._loops.values())]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _list_nodes(self, nodes: dict[str, Node], _: int) -> None:
+        self.nodes.clear()
+        self.nodes.update(nodes)
+        self._wake_all()
+
+    def _notice_node(self, body: Object, deleted: bool) -> None:
         before = self.nodes.pop(name_of(body), None)
         if not deleted:
             self.nodes[name_of(body)] = Node.of(body)
         if before != self.nodes.get(name_of(body)):
-            for loop, _ in self._loops.values():
-                loop.woken.set()
+            self._wake_all()
 
-    async def forget_deleted_nodes(self) -> None:
-        """A Node whose deletion the watch missed would stay unreachable for ever."""
-        if time.monotonic() < self._check_nodes_at:
-            return
-        self._check_nodes_at = time.monotonic() + RELIST
-        for name, node in list(self.nodes.items()):
-            if node.unreachable and not await self.api.get(Kind.NODE, "", name):
-                self.nodes.pop(name, None)
-
-    async def stop(self) -> None:
-        tasks = [task for _, task in self._loops.values()]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+    def _wake_all(self) -> None:
+        for loop, _ in self._loops.values():
+            loop.woken.set()
 
     async def _run(self, key: tuple[str, str], loop: "PoolLoop") -> None:
         try:
@@ -85,13 +96,11 @@ class PoolLoop:
         self.woken = asyncio.Event()
         self._controller, self._namespace, self._name = controller, namespace, name
         self._cache, self._terminations = Cache(), TerminationTracker()
+        self._by_label = {"labelSelector": f"{names.POOL}={name}"}
         self._relist_at = 0.0
 
-    def notice(self, kind: Kind, body: Object, deleted: bool) -> None:
-        self._cache.notice(kind, body, deleted)
-        if kind is Kind.POD:
-            # Its last state may be gone before the next pass.
-            self._terminations.saw(Pod.of(body), time.monotonic())
+    def notice(self, kind: Kind, seen: Object | Pod, deleted: bool) -> None:
+        self._cache.notice(kind, seen, deleted)
         self.woken.set()
 
     async def run(self) -> None:
@@ -105,6 +114,14 @@ class PoolLoop:
             except Exception as error:
                 await self._recover(error, backoff)
 
+    def _list_pods(self, pods: dict[str, Pod], version: int) -> None:
+        self._cache.notice_pods(pods, version)
+        self.woken.set()
+
+    def _notice_pod(self, body: Object, deleted: bool) -> None:
+        self.notice(Kind.POD, pod := Pod.of(body), deleted)
+        self._terminations.saw(pod, time.monotonic())  # it may be gone before the next pass
+
     async def _serve(self, first: Object, backoff: Backoff) -> None:
         """Reconcile this pool until it is deleted."""
         controller, link = self._controller, Link(self.woken.set)
@@ -113,23 +130,29 @@ class PoolLoop:
         shared = (controller.options, controller.api, self._cache)
         context = Context(owner, *shared, writer, link, self._terminations, controller.nodes)
         reconciler = Reconciler(context, first)
+        reports = (Pod.of, self._list_pods, self._notice_pod)
+        pods = Reflector(controller.api, Kind.POD, *reports, self._namespace, self._by_label)
         try:
             async with asyncio.TaskGroup() as tasks:
-                watching = tasks.create_task(link.watch())
-                while await self._pass(reconciler, owner, backoff):
-                    await asyncio.sleep(MIN_INTERVAL)
-                watching.cancel()
+                watches = [tasks.create_task(link.watch()), tasks.create_task(pods.run())]
+                while await self._pass(reconciler, pods, owner, backoff):
+                    await asyncio.sleep(max(MIN_INTERVAL, INTERVAL_PER_POD * len(context.pods)))
+                for watch in watches:
+                    watch.cancel()
         finally:
             metrics.POOLS.forget(owner)
 
-    async def _pass(self, reconciler: Reconciler, owner: names.Owner, backoff: Backoff) -> bool:
+    async def _pass(
+        self, reconciler: Reconciler, pods: Reflector[Pod], owner: names.Owner, backoff: Backoff
+    ) -> bool:
         """Tell whether the pool is still there."""
         try:
             resource = await self._sync_cache()
             if not resource or resource["metadata"]["uid"] != owner.uid:
                 return False
-            with metrics.RECONCILE_SECONDS.time():
-                await reconciler.reconcile(resource)
+            if self._controller.knows_nodes() and pods.has_listed():
+                with metrics.RECONCILE_SECONDS.time():
+                    await reconciler.reconcile(resource)
         except Exception as error:
             await self._recover(error, backoff)
         else:
@@ -143,15 +166,13 @@ class PoolLoop:
         if time.monotonic() >= self._relist_at:
             await asyncio.gather(*map(self._list, (Kind.POOL, *LABELLED)))
             self._relist_at = time.monotonic() + RELIST
-            await self._controller.forget_deleted_nodes()
         self._cache.apply_events()
         resource = self._cache[Kind.POOL].get(self._name)
         return None if dig(resource, "metadata", "deletionTimestamp") else resource
 
     async def _list(self, kind: Kind) -> None:
         by_name = {"fieldSelector": f"metadata.name={self._name}"}
-        by_label = {"labelSelector": f"{names.POOL}={self._name}"}
-        selector = by_name if kind is Kind.POOL else by_label
+        selector = by_name if kind is Kind.POOL else self._by_label
         self._cache.load(kind, await self._controller.api.list(kind, self._namespace, **selector))
 
     async def _wait(self) -> bool:

@@ -1,4 +1,4 @@
-"""The Kopf handlers. Kopf only logs in and watches: every event goes to the `Controller`.
+"""The Kopf handlers. Kopf only logs in, and watches the kinds that are few for the `Controller`.
 
 There are only event handlers. They add no finalizer and store nothing on a pool, so a pool can be
 deleted while the operator is down.
@@ -32,13 +32,9 @@ def registry_for(controller: Controller, on_pool: Callable[[], object]) -> kopf.
         body, deleted = dict(event["object"]), event["type"] == "DELETED"
         if param is Kind.POOL:
             on_pool()
-        if param is Kind.NODE:
-            controller.notice_node(body, deleted)
-        else:
-            controller.notice(param, body, deleted)
+        controller.notice(param, body, deleted)
 
-    nodes = [Kind.NODE] if controller.options.reads_nodes else []
-    for kind in (Kind.POOL, *LABELLED, *nodes):
+    for kind in (Kind.POOL, *LABELLED):
         kopf.on.event(*_selector(kind), id=kind.plural, param=kind, registry=registry)(on_event)
     return registry
 

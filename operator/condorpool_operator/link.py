@@ -9,13 +9,14 @@ import logging
 import ssl
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from condorpool.classad import Attrs, ClassAd
+from condorpool.util.timeslice import result_of, run_sliced
 from condorpool.wire.address import COLLECTOR_PORT, Address
 from condorpool.wire.connection import Connection
 from condorpool.wire.errors import Refused, Unreachable, WireError
@@ -33,7 +34,7 @@ from condorpool.wire.messages.metrics import QueryMetrics, ScheddMetrics
 from condorpool.wire.messages.negotiator import QueryBounds, QueryDemand
 from condorpool.wire.messages.queue import BusyWorkers, CountJobs
 from condorpool.wire.settings import Settings
-from condorpool_operator.view import SLOT_ATTRIBUTES, Backlog, Queue, View
+from condorpool_operator.view import SLOT_ATTRIBUTES, Backlog, Queue, View, Worker, workers_of
 
 COLLECTOR, NEGOTIATOR = "collector", "negotiator"
 NOT_DYNAMIC = "DynamicSlot =!= true"
@@ -153,16 +154,13 @@ class Link:
             self._metrics.pop(schedd, None)
 
     async def _read_collector(self) -> View:
-        projection = [*SLOT_ATTRIBUTES, *self.resources]
         try:
             await self._connect(COLLECTOR, Role.COLLECTOR)
             daemons, all_daemons = await self.query(
                 QueryAds(["Collector", "Negotiator", "Scheduler"]), QUERY_TIMEOUT
             )
-            slots, all_slots = await self.query(
-                QueryAds(["Machine"], NOT_DYNAMIC, projection), QUERY_TIMEOUT
-            )
-            view = View.of(map(ClassAd, daemons), map(ClassAd, slots))
+            workers, all_slots = await self._read_workers()
+            view = View.of(map(ClassAd, daemons), workers)
             with suppress(Refused):  # by a collector of an older release
                 view = view._replace(access_points=await self.ask(COLLECTOR, ListAccessPoints()))
             generation = view.collector and view.collector.integer("ConfigGeneration")
@@ -172,6 +170,23 @@ class Link:
             log.debug("no view of the pool: %s", error)
             return View()
         return view._replace(complete=all_daemons and all_slots)
+
+    async def _read_workers(self) -> tuple[dict[str, Worker], bool]:
+        """Also whether every shard answered. Each page is made compact as it arrives."""
+        query = QueryAds(["Machine"], NOT_DYNAMIC, [*SLOT_ATTRIBUTES, *self.resources])
+        slots: list[ClassAd] = []
+        is_whole = True
+
+        def keep(ads: list[Attrs]) -> Iterator[None]:
+            for slot in map(ClassAd, ads):
+                slot.share_values()
+                slots.append(slot)
+                yield
+
+        async for page in self._connection(COLLECTOR).stream(query, QUERY_TIMEOUT):
+            await run_sliced(keep(page.ads))
+            is_whole = is_whole and not page.missing
+        return await result_of(workers_of(slots)), is_whole
 
     async def _with_queues(self, view: View) -> View:
         """Queues are read after ads, so a job that starts in between is not counted twice."""

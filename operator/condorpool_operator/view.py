@@ -1,7 +1,7 @@
 """A snapshot of a pool, as its own daemons reported it. What is absent from it is unknown."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
 from condorpool.classad import ClassAd
@@ -22,37 +22,35 @@ SLOT_ATTRIBUTES = (
 )
 
 
-class Worker(NamedTuple):
-    """A worker's slot ads."""
+class Worker:
+    """A worker's slot ads, but for the dynamic ones, and what each pass reads of them."""
 
-    slots: list[ClassAd]
-    """Those that are not dynamic."""
+    __slots__ = ("ad", "busy", "drained_by", "group", "problem", "slots")
 
-    @property
-    def ad(self) -> ClassAd:
-        return self.slots[0]
-
-    @property
-    def group(self) -> str:
-        return ON_DEMAND if self.ad.text("WorkerOwner") else self.ad.text("WorkerGroup")
-
-    @property
-    def busy(self) -> bool:
-        return any(slot.holds("NumClaims") or slot.holds("NumJobs") for slot in self.slots)
-
-    @property
-    def drained_by(self) -> str:
-        return self.ad.text("DrainedBy")
-
-    @property
-    def problem(self) -> str:
-        return self.ad.text("WorkerProblem")
+    def __init__(self, slots: list[ClassAd]) -> None:
+        self.slots, self.ad = slots, (ad := slots[0])
+        self.group = ON_DEMAND if ad.text("WorkerOwner") else ad.text("WorkerGroup")
+        self.busy = any(slot.holds("NumClaims") or slot.holds("NumJobs") for slot in slots)
+        self.drained_by, self.problem = ad.text("DrainedBy"), ad.text("WorkerProblem")
 
     @property
     def open_slots(self) -> list[ClassAd]:
         if self.drained_by or self.problem:
             return []
         return [slot for slot in self.slots if slot.text("State") == "Unclaimed"]
+
+
+def workers_of(slots: Iterable[ClassAd]) -> Generator[None, None, dict[str, Worker]]:
+    """By name. It yields wherever it may be interrupted."""
+    machines: dict[str, list[ClassAd]] = defaultdict(list)
+    for slot in slots:
+        machines[slot.text("Machine")].append(slot)
+        yield
+    workers = {}
+    for name, ads in machines.items():
+        workers[name] = Worker(ads)
+        yield
+    return workers
 
 
 class Queue(NamedTuple):
@@ -94,7 +92,7 @@ class View(NamedTuple):
     """Of the schedds that answer. They are some seconds older than the rest."""
 
     @classmethod
-    def of(cls, daemons: Iterable[ClassAd], slots: Iterable[ClassAd]) -> Self:
+    def of(cls, daemons: Iterable[ClassAd], workers: Mapping[str, Worker]) -> Self:
         collector, shards, others, listening = None, {}, {}, []
         for ad in sorted(daemons, key=lambda ad: not ad.holds("Retiring")):
             pod = ad.integer("CollectorPod")
@@ -105,10 +103,7 @@ class View(NamedTuple):
                 collector = ad
             else:
                 others[ad.text("Name")] = ad
-        workers: dict[str, Worker] = defaultdict(lambda: Worker([]))
-        for slot in slots:
-            workers[slot.text("Machine")].slots.append(slot)
-        return cls(collector, shards, others, dict(workers), listening=listening)
+        return cls(collector, shards, others, workers, listening=listening)
 
     def answers(self, daemon: str) -> bool:
         if daemon == "collector":

@@ -11,7 +11,7 @@ from condorpool_operator.decide.terminations import TerminationTracker
 from condorpool_operator.kube.api import ApiError
 from condorpool_operator.kube.cache import Cache
 from condorpool_operator.kube.nodes import Node
-from condorpool_operator.kube.objects import Kind, dig
+from condorpool_operator.kube.objects import Kind, Pod, dig
 from condorpool_operator.kube.writer import Writer
 from condorpool_operator.options import Options
 from condorpool_operator.reconcile.context import Context
@@ -58,9 +58,9 @@ class Cluster:
         for _ in range(passes):
             events = self.api.events
             self.api.events = [event for event in events if event[0] in self.lagging]
-            for event in events:
-                if event[0] not in self.lagging:
-                    self.cache.notice(*event)
+            for kind, body, deleted in events:
+                if kind not in self.lagging:
+                    self.cache.notice(kind, Pod.of(body) if kind is Kind.POD else body, deleted)
             self.cache.apply_events()
             if poll:
                 self.link.poll()

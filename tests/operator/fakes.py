@@ -1,5 +1,6 @@
 """Fakes of the API server and of a pool's daemons, which fail and lag when a test says so."""
 
+import asyncio
 import copy
 from collections import defaultdict
 from itertools import count
@@ -13,7 +14,8 @@ from condorpool.wire.messages.queue import Act, BusyWorkers, Edit, WorkersDied
 from condorpool_operator import names
 from condorpool_operator.kube.api import ApiError
 from condorpool_operator.kube.objects import Kind, dig, name_of
-from condorpool_operator.view import Backlog, Queue, View
+from condorpool_operator.view import Backlog, Queue, View, workers_of
+from tests.negotiator.support import finish
 
 
 def merge_patch(target, changes):
@@ -41,6 +43,7 @@ class FakeApi:
         self.deleted_pods = []
         self.now = lambda: "2026-01-01T00:00:00Z"
         self._serials, self._templates = count(1), []
+        self._history, self._oldest = [], 0
 
     def store(self, kind, body):
         """Create or replace an object, as any other client might."""
@@ -61,6 +64,7 @@ class FakeApi:
             self._delete_pods(name_of(body), keep=body["spec"]["replicas"])
         self.objects[kind][name_of(body)] = body
         self.events.append((kind, body, False))
+        self._history.append((serial, kind, "MODIFIED", body))
         return body
 
     def edit(self, kind, name, changes):
@@ -68,14 +72,30 @@ class FakeApi:
 
     def remove(self, kind, name):
         body = self.objects[kind].pop(name)
-        body = merge_patch(body, {"metadata": {"resourceVersion": str(next(self._serials))}})
+        serial = next(self._serials)
+        body = merge_patch(body, {"metadata": {"resourceVersion": str(serial)}})
         self.events.append((kind, body, True))
+        self._history.append((serial, kind, "DELETED", body))
+
+    def compact(self):
+        """Every watch expires, and misses what it has not yet been sent."""
+        self._oldest = next(self._serials)
+
+    async def watch(self, kind, namespace, version, labelSelector=""):
+        version = int(version)
+        while version >= self._oldest:
+            news = [each for each in self._history if each[0] > version and each[1] is kind]
+            for serial, _, change, body in news:
+                version = serial
+                yield change, body
+            await asyncio.sleep(0.01)
+        raise ApiError(410, "too old")
 
     async def get(self, kind, namespace, name):
         self._receive("get", kind)
         return self.objects[kind].get(name)
 
-    async def list(self, kind, namespace, labelSelector="", fieldSelector=""):
+    async def list(self, kind, namespace, labelSelector="", fieldSelector="", limit=10**6, **page):
         self._receive("list", kind)
         wanted = dict(each.split("=") for each in labelSelector.split(",") if each)
         items = [
@@ -84,7 +104,10 @@ class FakeApi:
             if wanted.items() <= dig(body, "metadata", "labels", default={}).items()
             and all(self._has(body, each) for each in fieldSelector.split(",") if each)
         ]
-        return {"metadata": {"resourceVersion": str(next(self._serials))}, "items": items}
+        end = (start := int(page.get("continue", 0))) + int(limit)
+        metadata = {"resourceVersion": str(next(self._serials))}
+        metadata["continue"] = str(end) if end < len(items) else ""
+        return {"metadata": metadata, "items": items[start:end]}
 
     async def create(self, kind, namespace, body):
         self._receive("create", kind)
@@ -177,7 +200,7 @@ class FakeLink:
         queues = {} if "schedd-0" in self.silent else {"schedd-0": Queue(busy=self._busy())}
         backlogs = [Backlog(ResourceRequest(0, count, ad=ad)) for ad, count in self.idle if count]
         self.view = (
-            View.of(map(ClassAd, daemons), slots)
+            View.of(map(ClassAd, daemons), finish(workers_of(slots)))
             ._replace(queues=queues, complete=not self.silent, backlogs=backlogs if queues else [])
             ._replace(access_points=[*self.access_points.values()])
         )

@@ -15,6 +15,7 @@ from condorpool_operator.decide.offers import (
 )
 from condorpool_operator.decide.settings import config_of
 from condorpool_operator.view import Backlog
+from tests.negotiator.support import finish
 from tests.operator.support import group, member, pending
 from tests.startd.virtual import Worker, configured
 
@@ -42,7 +43,7 @@ def jobs(count, *bounds, **attrs):
 
 def needed(groups, *wants, now=0):
     offers, targets = {g.name: offer(g) for g in groups}, {g.name: g.replicas for g in groups}
-    return list(workers_needed(groups, offers, targets, wants, now).values())
+    return list(finish(workers_needed(groups, offers, targets, wants, now)).values())
 
 
 def test_jobs_are_packed_by_every_resource():
@@ -66,7 +67,19 @@ def test_only_jobs_that_would_match_count():
 def test_a_group_at_zero_is_taken_to_have_the_given_hosts_processor():
     arm = estimated_offer("default", scaled().spec, config(scaled()), {"Arch": "aarch64"})
     wants = [jobs(1, Requirements=Expr('Arch == "aarch64"'))]
-    assert workers_needed([scaled()], {"default": arm}, {"default": 0}, wants, 0) == {"default": 1}
+    assert finish(workers_needed([scaled()], {"default": arm}, {"default": 0}, wants, 0)) == {
+        "default": 1
+    }
+
+
+def test_every_spare_core_of_a_large_group_is_used_once():
+    def with_spare(memory):
+        return member(busy=True, free=PLENTY | {"Cpus": 1, "Memory": memory})
+
+    large = scaled(*[with_spare(128), with_spare(512)] * 600, most=2000)
+    assert needed([large], jobs(600, RequestMemory=500), jobs(600)) == [1200]
+    assert needed([large], jobs(601, RequestMemory=500), jobs(600)) == [1201]
+    assert needed([large], jobs(700), jobs(501)) == [1201]
 
 
 def test_a_lost_pod_is_neither_capacity_nor_starting():
@@ -149,7 +162,9 @@ def test_gpu_properties_are_trusted_until_a_worker_has_shown_its_own():
     fussy = jobs(2, RequestGPUs=1, RequireGPUs=Expr("Capability >= 9"))
     assert needed([gpu], fussy) == [2]
     seen = seen_offer(new_worker_slots(config(gpu), gpus=1), config(gpu))
-    assert workers_needed([gpu], {"default": seen}, {"default": 0}, [fussy], 0) == {"default": 0}
+    assert finish(workers_needed([gpu], {"default": seen}, {"default": 0}, [fussy], 0)) == {
+        "default": 0
+    }
 
 
 @pytest.mark.parametrize("layout", [{}, {"NUM_SLOTS": 2}], ids=["partitionable", "static"])
@@ -196,7 +211,9 @@ def test_a_new_worker_is_taken_to_be_young_and_unloaded():
     assert needed([wary], jobs(4)) == [1]
     (slot,) = new_worker_slots(config(wary))
     seen = seen_offer([slot | {"DaemonStartTime": 1, "LoadAvg": 0.9}], config(wary))
-    assert workers_needed([wary], {"default": seen}, {"default": 0}, [jobs(4)], 0) == {"default": 1}
+    assert finish(workers_needed([wary], {"default": seen}, {"default": 0}, [jobs(4)], 0)) == {
+        "default": 1
+    }
 
 
 def test_growth_is_at_once_and_shrinking_waits_out_the_calm():

@@ -1,27 +1,41 @@
 from condorpool_operator.kube.cache import Cache
-from condorpool_operator.kube.objects import Kind
+from condorpool_operator.kube.objects import Kind, Pod
 from condorpool_operator.kube.ownership import is_ours, reclaimed_fields
 from tests.operator.support import OWNER
 
 
-def pod(version, uid="first"):
+def secret(version, uid="first"):
     return {"metadata": {"name": "p", "uid": uid, "resourceVersion": str(version)}}
 
 
 def after(listed, at, *events):
     cache = Cache()
-    cache.load(Kind.POD, {"metadata": {"resourceVersion": str(at)}, "items": listed})
+    cache.load(Kind.SECRET, {"metadata": {"resourceVersion": str(at)}, "items": listed})
     for body, deleted in events:
-        cache.notice(Kind.POD, body, deleted)
+        cache.notice(Kind.SECRET, body, deleted)
     cache.apply_events()
-    return cache[Kind.POD].get("p")
+    return cache[Kind.SECRET].get("p")
 
 
 def test_a_late_event_never_undoes_a_newer_sight():
-    assert after([pod(9)], 10, (pod(8), False)) == pod(9)
-    assert after([], 10, (pod(8), False)) is None
-    assert after([pod(9)], 10, (pod(11), True)) is None
-    assert after([pod(9)], 10, (pod(12, "second"), False), (pod(11), True)) == pod(12, "second")
+    assert after([secret(9)], 10, (secret(8), False)) == secret(9)
+    assert after([], 10, (secret(8), False)) is None
+    assert after([secret(9)], 10, (secret(11), True)) is None
+    assert after([secret(9)], 10, (secret(12, "second"), False), (secret(11), True)) == secret(
+        12, "second"
+    )
+
+
+def test_a_list_of_pods_replaces_what_came_before_it_but_not_under_a_pass():
+    cache, (gone, stays, new) = Cache(), (Pod(name, name, version=8) for name in "abc")
+    cache.notice_pods({"a": gone, "b": stays}, 10)
+    cache.apply_events()
+    cache.notice(Kind.POD, gone._replace(version=11), deleted=False)
+    cache.notice_pods({"b": stays}, 20)
+    cache.notice(Kind.POD, new := new._replace(version=21), deleted=False)
+    assert cache.pods == {"a": gone, "b": stays}
+    cache.apply_events()
+    assert cache.pods == {"b": stays, "c": new}
 
 
 def test_an_object_is_ours_by_its_controller_or_else_by_its_label():

@@ -17,7 +17,8 @@ from condorpool_operator.decide.groups import (
 from condorpool_operator.decide.terminations import TerminationTracker
 from condorpool_operator.kube.nodes import Node
 from condorpool_operator.kube.objects import Pod
-from condorpool_operator.view import Queue, View
+from condorpool_operator.view import Queue, View, workers_of
+from tests.negotiator.support import finish
 from tests.operator.support import group, member, pending
 
 
@@ -217,10 +218,13 @@ def test_a_death_is_remembered_for_a_view_that_is_late_and_for_as_long_as_it_mat
 
 
 def test_a_new_pod_does_not_inherit_the_ad_of_its_predecessor():
-    view = View.of([], [ClassAd({"Machine": "w-0", "WorkerInstance": "old"})])
+    def view_of(slot):
+        return View.of([], finish(workers_of([ClassAd(slot)])))
+
+    view = view_of({"Machine": "w-0", "WorkerInstance": "old"})
     assert view.worker_in(Pod("w-0", "old", node="n"))
     assert not view.worker_in(Pod("w-0", "new", node="n"))
-    assert View.of([], [ClassAd({"Machine": "w-0"})]).worker_in(Pod("w-0", "any", node="n"))
+    assert view_of({"Machine": "w-0"}).worker_in(Pod("w-0", "any", node="n"))
 
 
 def test_a_worker_cannot_make_another_pod_seem_busy():

@@ -7,13 +7,12 @@ import time
 
 import pytest
 
-from condorpool_operator.controller import Controller
 from condorpool_operator.decide.groups import NEVER
 from condorpool_operator.kube.api import ApiError
 from condorpool_operator.kube.nodes import is_tied_to
 from condorpool_operator.kube.objects import Kind
 from condorpool_operator.status import timestamp
-from tests.operator.cluster import FIRST, GROUP, LAST, OPTIONS, later
+from tests.operator.cluster import FIRST, GROUP, LAST, later
 
 SCHEDD = "demo-schedd-0"
 
@@ -319,13 +318,3 @@ async def test_an_earlier_pools_worker_gets_time_to_stop_by_itself(cluster):
     delete(cluster, FIRST, 3660, 3590)
     await cluster.reconcile()
     assert cluster.api.deleted_pods == [FIRST]
-
-
-async def test_a_node_whose_deletion_was_missed_is_forgotten(cluster):
-    controller = Controller(cluster.api, OPTIONS)
-    for name in ("gone", "there"):
-        cluster.lose_node(name)
-        controller.notice_node(cluster.get(Kind.NODE, name), deleted=False)
-    cluster.api.remove(Kind.NODE, "gone")
-    await controller.forget_deleted_nodes()
-    assert list(controller.nodes) == ["there"]

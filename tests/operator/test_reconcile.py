@@ -9,8 +9,10 @@ import pytest
 
 from condorpool_operator import names
 from condorpool_operator.controller import Controller
+from condorpool_operator.kube import api as kube
 from condorpool_operator.kube.api import ApiError
 from condorpool_operator.kube.objects import Kind
+from condorpool_operator.reconcile import recheck
 from tests.collector.support import eventually
 from tests.operator.cluster import FIRST, GROUP, LAST, OPTIONS, POOL
 from tests.operator.fakes import FakeApi
@@ -103,6 +105,19 @@ async def test_a_busy_pod_stays_when_the_cache_shows_its_predecessor(cluster, ch
     await cluster.keeps_last_until_it_is_empty()
 
 
+@pytest.mark.parametrize(("module", "size"), [(kube, "PAGE_SIZE"), (recheck, "PODS_PER_REQUEST")])
+async def test_a_large_groups_pods_are_read_afresh_in_pages_or_by_name(
+    cluster, monkeypatch, module, size
+):
+    monkeypatch.setattr(module, size, 1)
+    cluster.make_pod(LAST, running=False)
+    await cluster.reconcile()
+    cluster.lagging, cluster.link.silent = {Kind.POD}, {"collector", "schedd-0"}
+    cluster.start_worker(LAST, jobs=1)
+    cluster.change(SHRINK)
+    await cluster.keeps_last_until_it_is_empty()
+
+
 async def test_a_busy_pod_stays_when_the_cache_lacks_its_stateful_set(cluster):
     """As after `kubectl label` has taken the pool's label off it."""
     cluster.start_worker(LAST, jobs=1)
@@ -145,7 +160,7 @@ async def test_the_successor_of_an_outdated_pod_is_not_deleted_in_its_place(clus
     cluster.lagging = {Kind.POD}
     cluster.api.remove(Kind.POD, LAST)
     cluster.start_worker(LAST)
-    cluster.link.view.workers[LAST].ad["NumJobs"] = 0
+    cluster.link.view.workers[LAST].busy = False
     cluster.link.view = cluster.link.view._replace(queues={})
     cluster.api.requests.clear()
     await cluster.reconcile(poll=False)

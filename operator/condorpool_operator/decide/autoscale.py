@@ -6,7 +6,7 @@ and only as far as its concurrency limits and quotas would let it run.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import NamedTuple, Self
 
 from condorpool.classad import ClassAd, matches
@@ -20,6 +20,8 @@ from condorpool_operator.view import ADMIN, Backlog
 
 MAX_TIMEOUT = 300
 """The most seconds for which jobs wait for a pod that cannot start, if another group suits them."""
+ROOMS_AT_ONCE = 500
+"""So many are tried between two points at which placing may be interrupted."""
 
 Amounts = Mapping[str, int]
 
@@ -33,7 +35,10 @@ class FreeCapacity(NamedTuple):
 
     def fill(self, share: Amounts, jobs: int) -> int:
         """Place what fits, and return how many jobs are left."""
-        placed = min(jobs, *(self.free[name] // each for name, each in share.items() if each))
+        placed = jobs
+        for name, each in share.items():
+            if each and not (placed := min(placed, self.free[name] // each)):
+                return jobs
         for name, each in share.items():
             self.free[name] -= placed * each
         return jobs - placed
@@ -45,9 +50,9 @@ class _Plan:
     def __init__(self, group: Group, offer: Offer, target: int, now: float) -> None:
         self.offer = offer
         members = group.members.values()
-        busy = [each for each in members if each.busy and not each.pod.terminating]
-        self.needed = len(busy)
-        self._rooms = [room for member in busy for room in self._free_capacity_of(member)]
+        self._busy = [each for each in members if each.busy and not each.pod.terminating]
+        self.needed = len(self._busy)
+        self._rooms: list[FreeCapacity] = []
         # On nodes of two kinds, the next worker may have the Landlock that one lacks.
         is_mixed = not group.lacks_landlock
         self._blocked = sum(_is_in_the_way(m) or (is_mixed and _lacks_landlock(m)) for m in members)
@@ -61,8 +66,8 @@ class _Plan:
             stuck += max(0, target - len(wanted))
         most = autoscale.max if autoscale else target - stuck
         present = min(target - stuck, most)
-        self.steps = (0, present, present if stuck else most, most)
-        """How many workers it may use in each round of placing. If stuck, it grows last."""
+        self.steps = (present, present if stuck else most, most)
+        """How many workers it may have in each round of growing. If stuck, it grows last."""
 
     def shares(self, job: ClassAd) -> dict[int, Amounts]:
         """What the job would take of each slot that would run it."""
@@ -74,26 +79,45 @@ class _Plan:
             if matches(job, slot) and (share := share_of(job, slot))
         }
 
-    def place(self, shares: Mapping[int, Amounts], jobs: int, workers: int) -> int:
-        """Use up to so many workers, and return how many jobs are left."""
-        jobs = self._fill(self._rooms, shares, jobs)
+    def find_rooms(self) -> Iterator[None]:
+        """Note what the busy workers have to spare."""
+        offered = {
+            slot.integer("SlotID"): (index, resource_names(slot))
+            for index, slot in enumerate(self.offer.slots)
+        }
+        for member in self._busy:
+            yield
+            for slot in member.worker.open_slots if member.worker else ():
+                if slot.integer("Cpus") and (found := offered.get(slot.integer("SlotID"))):
+                    self._rooms.append(FreeCapacity(found[0], _amounts(slot, found[1])))
+
+    def fill_rooms(self, shares: Mapping[int, Amounts], jobs: int) -> Generator[None, None, int]:
+        """Use the workers that it has so far, and return how many jobs are left."""
+        start = 0
+        while jobs and (rooms := self._rooms[start : start + ROOMS_AT_ONCE]):
+            before, jobs = jobs, self._fill(rooms, shares, jobs)
+            if jobs < before:
+                rooms = [room for room in rooms if room.free["Cpus"]]
+                self._rooms[start : start + ROOMS_AT_ONCE] = rooms
+            start += len(rooms)
+            yield
+        return jobs
+
+    def grow(
+        self, shares: Mapping[int, Amounts], jobs: int, workers: int
+    ) -> Generator[None, None, int]:
+        """Add workers, up to so many in all, and return how many jobs are left."""
         while jobs and self.needed + self._blocked < workers:
             self.needed += 1 + self._blocked
             self._blocked = 0
             rooms = [
-                FreeCapacity(index, _amounts(slot, slot))
+                FreeCapacity(index, _amounts(slot, resource_names(slot)))
                 for index, slot in enumerate(self.offer.slots)
             ]
-            self._rooms += rooms
             jobs = self._fill(rooms, shares, jobs)
-        self._rooms = [room for room in self._rooms if room.free["Cpus"]]
+            self._rooms += [room for room in rooms if room.free["Cpus"]]
+            yield
         return jobs
-
-    def _free_capacity_of(self, member: Member) -> Iterable[FreeCapacity]:
-        offered = {slot.integer("SlotID"): index for index, slot in enumerate(self.offer.slots)}
-        for slot in member.worker.open_slots if member.worker else ():
-            if (index := offered.get(slot.integer("SlotID"))) is not None:
-                yield FreeCapacity(index, _amounts(slot, self.offer.slots[index]))
 
     @staticmethod
     def _fill(rooms: list[FreeCapacity], shares: Mapping[int, Amounts], jobs: int) -> int:
@@ -128,8 +152,11 @@ def workers_needed(
     targets: Mapping[str, int],
     backlogs: Iterable[Backlog],
     now: float,
-) -> dict[str, int]:
-    """For each group that has an offer, the workers that its running and idle jobs take."""
+) -> Generator[None, None, dict[str, int]]:
+    """For each group that has an offer, the workers that its running and idle jobs take.
+
+    It yields wherever it may be interrupted.
+    """
     plans = {
         group.name: _Plan(group, offers[group.name], targets[group.name], now)
         for group in groups
@@ -141,14 +168,18 @@ def workers_needed(
         job = ClassAd(backlog.want.ad or {})
         if fits := [(plan, shares) for plan in cheapest_first if (shares := plan.shares(job))]:
             demands.append((backlog, fits))
+    for plan in cheapest_first if demands else ():
+        yield from plan.find_rooms()
     allowance = Allowance()
     # Jobs with the fewest groups to choose from go first, so that others do not take their place.
     for backlog, fits in sorted(demands, key=lambda demand: len(demand[1])):
         cores = min(share["Cpus"] for _, shares in fits for share in shares.values())
         left = allowed = allowance.jobs(backlog, cores)
+        for plan, shares in fits:
+            left = yield from plan.fill_rooms(shares, left)
         for limits in zip(*(plan.steps for plan, _ in fits), strict=True):
             for (plan, shares), workers in zip(fits, limits, strict=True):
-                left = plan.place(shares, left, workers)
+                left = yield from plan.grow(shares, left, workers)
         allowance.take(backlog, cores, allowed - left)
     return {name: plan.needed for name, plan in plans.items()}
 
@@ -197,8 +228,8 @@ def _cost(bound: Bound, cores: int) -> float:
     return cores if bound.per_job is None else bound.per_job
 
 
-def _amounts(slot: ClassAd, offered: ClassAd) -> dict[str, int]:
-    return {name: slot.integer(name) for name in resource_names(offered)}
+def _amounts(slot: ClassAd, resources: Iterable[str]) -> dict[str, int]:
+    return {name: slot.integer(name) for name in resources}
 
 
 def _price(offer: Offer) -> list[int]:

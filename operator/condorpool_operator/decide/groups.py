@@ -178,7 +178,7 @@ def size_record(group: Group, target: int, written: int) -> Size:
 def drain_orders(group: Group, target: int, may_upgrade: bool) -> dict[int, DrainOrder]:
     """Who should be draining now, by ordinal."""
     leaving: dict[int, DrainOrder] = {}
-    staying, span = {}, group.span(target)
+    staying, span, allowed = {}, group.span(target), _allowed_span(group, target)
     for ordinal, member in group.members.items():
         if member.ends_in:
             leaving[ordinal] = DrainOrder("its pod is about to end", 0, ends_in=member.ends_in)
@@ -186,7 +186,7 @@ def drain_orders(group: Group, target: int, may_upgrade: bool) -> dict[int, Drai
         if member.pod.terminating:
             continue
         if ordinal >= span:
-            leaving[ordinal] = _surplus(group, ordinal, target)
+            leaving[ordinal] = _surplus(group, is_allowed=ordinal < allowed)
         else:
             staying[ordinal] = member
         if member.cordoned:
@@ -230,11 +230,16 @@ def replicas_now(group: Group, target: int, empty: Collection[int]) -> int:
     return max([group.span(target), *held])
 
 
-def _surplus(group: Group, ordinal: int, target: int) -> DrainOrder:
+def _allowed_span(group: Group, target: int) -> int:
+    """The size that the spec lets its StatefulSet have."""
+    allowed = group.spec.autoscale.max if group.spec and group.spec.autoscale else target
+    return max(group.span(allowed), allowed + _spare(group, target))
+
+
+def _surplus(group: Group, is_allowed: bool) -> DrainOrder:
     if group.spec is None:
         return DrainOrder("its group was removed")
-    allowed = group.spec.autoscale.max if group.spec.autoscale else target
-    if ordinal < max(group.span(allowed), allowed + _spare(group, target)):
+    if is_allowed:
         # Nobody asked for this worker back, so its jobs may take as long as they need.
         return DrainOrder("its group is scaling down", vacate_after=NEVER)
     return DrainOrder("its group is scaling down")

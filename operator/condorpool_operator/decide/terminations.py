@@ -53,6 +53,6 @@ class TerminationTracker:
             return f"the kubelet evicted pod {pod.name}"
         if pod and pod.finished:
             return f"the container of pod {pod.name} exited"
-        if pod and nodes.get(pod.node, Node()).dead:
+        if pod and pod.node in nodes and nodes[pod.node].dead:
             return f"the node {pod.node} of pod {pod.name} is deleted or out of service"
         return ""

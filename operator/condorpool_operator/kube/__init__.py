@@ -1,1 +1,1 @@
-"""Kubernetes as the operator sees and changes it. Only `api` and `writer` do I/O."""
+"""Kubernetes as the operator sees and changes it. `api`, `reflector` and `writer` do the I/O."""

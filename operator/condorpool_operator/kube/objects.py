@@ -54,9 +54,9 @@ class Kind(Enum):
 
 LABELLED = (
     *(Kind.SECRET, Kind.CONFIG_MAP, Kind.SERVICE, Kind.NETWORK_POLICY, Kind.PDB),
-    *(Kind.STATEFUL_SET, Kind.POD, Kind.PVC, Kind.ROLE, Kind.ROLE_BINDING, Kind.CRON_JOB),
+    *(Kind.STATEFUL_SET, Kind.PVC, Kind.ROLE, Kind.ROLE_BINDING, Kind.CRON_JOB),
 )
-"""The kinds that belong to a pool by its label."""
+"""The kinds that belong to a pool by its label, and that Kopf watches. Pods have a reflector."""
 
 
 def dig(tree: Object | None, *path: str, default: object = None) -> Any:
@@ -129,11 +129,17 @@ class Pod(NamedTuple):
     """If that is how its daemon last ended."""
     marked_busy: bool = False
     marked_credential: str = ""
+    untold_digest: str = ""
+    """What its annotation should say of the image that it runs, if it does not yet."""
+    rights: str = ""
+    home_ids: str | None = None
+    """This and `rights` are the annotations of an access point."""
+    version: int = 0
 
     @classmethod
     def of(cls, body: Object) -> Self:
         metadata, status = body["metadata"], body.get("status", {})
-        labels = metadata.get("labels", {})
+        labels, notes = metadata.get("labels", {}), metadata.get("annotations", {})
         states = {each["name"]: each["state"] for each in status.get("containerStatuses", [])}
         state = states.get(names.CONTAINER, {})
         unknown = dig(state, "terminated", "reason") == "ContainerStatusUnknown"
@@ -142,6 +148,7 @@ class Pod(NamedTuple):
         is_marked = (ready.get("status"), containers.get("status")) == ("False", "True")
         grace = metadata.get("deletionGracePeriodSeconds")
         usual_grace = dig(body, "spec", "terminationGracePeriodSeconds", default=0)
+        digest = _digest_note(body)
         return cls(
             name=metadata["name"],
             uid=metadata["uid"],
@@ -166,7 +173,11 @@ class Pod(NamedTuple):
             image_error=_image_error(status),
             oom_kill=_oom_kill(body),
             marked_busy=names.BUSY in labels,
-            marked_credential=dig(metadata, "annotations", names.CREDENTIAL, default=""),
+            marked_credential=notes.get(names.CREDENTIAL, ""),
+            untold_digest="" if digest == notes.get(names.DIGEST) else digest,
+            rights=notes.get(names.RIGHTS, ""),
+            home_ids=notes.get(names.HOME_IDS),
+            version=int(metadata.get("resourceVersion", 0)),
         )
 
     @property
@@ -209,6 +220,17 @@ def _image_error(status: Object) -> str:
     ours = [each for each in status.get("containerStatuses", []) if each["name"] == names.CONTAINER]
     problem = _problem({"containerStatuses": ours})
     return "" if "pull QPS exceeded" in problem else problem  # the kubelet's own rate limit
+
+
+def _digest_note(pod: Object) -> str:
+    """For a worker from the runtime. It has the container's start, as each may pull an image."""
+    if all(each["name"] != names.RUNTIME for each in dig(pod, "spec", "volumes", default=[])):
+        return ""
+    for status in dig(pod, "status", "containerStatuses", default=[]):
+        started = dig(status, "state", "running", "startedAt")
+        if status["name"] == names.CONTAINER and started and status.get("imageID"):
+            return f"{_seconds(started):.0f} {status['imageID']}"
+    return ""
 
 
 def _oom_kill(body: Object) -> OomKill | None:

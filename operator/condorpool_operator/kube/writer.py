@@ -63,10 +63,8 @@ class Writer:
         self, kind: Kind, name: str, *, force: bool = False, if_unchanged: bool = False
     ) -> bool:
         """Delete the object that we saw, and never a successor of its name."""
-        seen = self._cache[kind][name]["metadata"]
-        options: Object = {"preconditions": {"uid": seen["uid"]}}
-        if if_unchanged:
-            options["preconditions"]["resourceVersion"] = seen["resourceVersion"]
+        seen = self._cache.preconditions(kind, name)
+        options: Object = {"preconditions": seen if if_unchanged else {"uid": seen["uid"]}}
         if force:
             options["gracePeriodSeconds"] = 0
 

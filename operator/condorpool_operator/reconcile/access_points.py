@@ -42,7 +42,7 @@ class AccessPoints:
         connected = {each.instance for each in context.view.access_points}
         return {
             context.owner.part(pod.name).removesuffix("-0"): pod
-            for pod in (context.pods.values() if context.link.has_polled else ())
+            for pod in (context.pods.values() if context.has_polled else ())
             if pod.role == names.ACCESS and context.now > pod.created + LEAST_AGE
             if context.is_lost(pod, pod.uid in connected)
         }
@@ -150,12 +150,7 @@ class AccessPoints:
         revision = revision_of(self._context.stateful_set(workload.part))
         if pod.terminating or revision in ("", pod.revision):
             return False
-        notes = self._notes_of(pod)
-        return pod.stopped or names.HOME_IDS in notes or notes.get(names.RIGHTS) != workload.rights
-
-    def _notes_of(self, pod: Pod) -> Object:
-        body = self._context.cache[Kind.POD].get(pod.name)
-        return dict(dig(body, "metadata", "annotations", default={}))
+        return pod.stopped or pod.home_ids is not None or pod.rights != workload.rights
 
     async def _keep_home(
         self, accepted: Accepted, each: Seen, workload: AccessPointWorkload
@@ -172,7 +167,7 @@ class AccessPoints:
         if dig(claim, "metadata", "annotations", names.HOME_IDS) == workload.ids:
             return True
         pod = each.pod
-        if not (pod and pod.running and self._notes_of(pod).get(names.HOME_IDS) == workload.ids):
+        if not (pod and pod.running and pod.home_ids == workload.ids):
             return False
         notes = {names.HOME_IDS: workload.ids, names.JOB_OWNER: each.point.owner}
         return await context.writer.patch(Kind.PVC, name, {"metadata": {"annotations": notes}})

@@ -32,7 +32,7 @@ class Failover:
     ) -> dict[str, Pod]:
         """Those of `pods` that are to be replaced, by the name of their daemon."""
         context, lost, stranded, tied = self._context, {}, {}, set()
-        for name, pod in pods.items() if context.link.has_polled else ():
+        for name, pod in pods.items() if context.has_polled else ():
             if pod is None:
                 continue
             is_lost = context.is_lost(pod, context.view.answers(name))
@@ -58,11 +58,9 @@ class Failover:
     async def end_lost_backups(self) -> None:
         """A Job does not end before its pods have, and until then its CronJob starts no other."""
         context = self._context
-        for body in list(context.cache[Kind.POD].values()):
-            if dig(body, "metadata", "labels", names.ROLE) == "backup":
-                pod = Pod.of(body)
-                if not pod.finished and context.is_lost(pod, answers=False):
-                    await context.writer.delete(Kind.POD, pod.name, force=True)
+        for pod in [pod for pod in context.cache.pods.values() if pod.role == "backup"]:
+            if not pod.finished and context.is_lost(pod, answers=False):
+                await context.writer.delete(Kind.POD, pod.name, force=True)
 
     async def detach_volumes(self) -> None:
         """Take a waiting pod's volume from a lost node. Kubernetes would wait six minutes."""

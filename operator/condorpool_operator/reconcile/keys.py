@@ -6,6 +6,7 @@ put back as it was.
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from functools import cache
 
 from condorpool.spec import PoolSpec
 from condorpool.wire.settings import Settings
@@ -108,12 +109,10 @@ class Keys:
             **view.daemons,
             **{context.owner.part(name): worker.ad for name, worker in view.workers.items()},
         }
-        digests = []
+        digests, wanted = [], cache(ring.digest)
         for pod in context.pods.values():
             part = context.owner.part(pod.name)
             ad, holder = ads.get(part), part.rpartition("-")[0]
             if pod.running and holder in ring.credentials:
-                digests.append(
-                    (pod, ad.text("CredentialDigest") if ad else "", ring.digest(holder))
-                )
+                digests.append((pod, ad.text("CredentialDigest") if ad else "", wanted(holder)))
         return digests

@@ -2,8 +2,12 @@
 
 A pass may be cut short anywhere, and repeated any number of times. What is remembered between
 passes only saves work, or makes the operator more careful than it would be after a restart.
+
+Many steps go through every pod, and wait for nothing unless they write. So the pass lets the event
+loop run between those.
 """
 
+import asyncio
 import logging
 import time
 from collections.abc import Mapping
@@ -65,8 +69,7 @@ class Reconciler:
 
     async def reconcile(self, resource: Object) -> None:
         context = self._context
-        context.take_snapshot()
-        unseen = not context.link.has_polled
+        await context.take_snapshot()
         context.writer.problems.clear()
         paused = dig(resource, "spec", "paused", default=False)
         await self._rules.refresh()
@@ -85,7 +88,8 @@ class Reconciler:
         finally:
             has_credential = self._update_link()
         # Else every pool would stop being Ready for a moment when the operator restarts.
-        if not (unseen and has_credential):
+        if context.has_polled or not has_credential:
+            await asyncio.sleep(0)
             await self._report(resource, paused)
 
     async def _converge(self, accepted: Accepted) -> None:
@@ -96,6 +100,7 @@ class Reconciler:
         ring = await self._keys.renew(spec, *holders, self._settings)
         if ring is None:
             return
+        await asyncio.sleep(0)
         await self._tune(accepted)
         # Ports open before daemons hear of them, and files are in place before pods mount them.
         before, tuned = self._settings, self._tuner.status.values
@@ -110,7 +115,9 @@ class Reconciler:
         await self._failover.end_lost_backups()
         await self._keep_access(accepted, schedds)
         current = await central.keep_central(context, accepted, settings)
+        await asyncio.sleep(0)
         await self._keep_workers(accepted, groups, settings, current and context.view.complete)
+        await asyncio.sleep(0)
         await self._access_points.keep(accepted)
         cron_job = accepted.workloads.cron_job
         await writer.apply_all(Kind.CRON_JOB, [cron_job] if cron_job else [])
@@ -180,7 +187,7 @@ class Reconciler:
     ) -> None:
         sizes, tuning = self._sizes, self._tuner.status
         await sizes.learn_offers(accepted, groups, settings.generation)
-        targets = sizes.targets(groups, tuning.values.max_starting)
+        targets = await sizes.targets(groups, tuning.values.max_starting)
         on_demand = [each.group for each in self._on_demand.workers]
         await self._workers.keep_budget(groups + on_demand, accepted.spec.disruption_budget)
         await self._on_demand.keep(accepted, may_upgrade)
@@ -190,6 +197,7 @@ class Reconciler:
             )
         for group in groups:
             await self._workers.keep(group, targets[group.name], accepted.workloads, may_upgrade)
+            await asyncio.sleep(0)
         await self._workers.report_terminations()
         ads = [
             group_ad(group, sizes.offers[group.name], targets[group.name])

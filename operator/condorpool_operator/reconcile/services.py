@@ -57,9 +57,9 @@ def _listening(context: Context) -> Iterator[tuple[int, int]]:
     view = context.view
     yield from view.listening
     for pod in context.pods.values():
-        name = pod_name(pod.ordinal)
         if pod.role != "collector" or not pod.running:
             continue
+        name = pod_name(pod.ordinal)
         ad = view.daemons.get(name) if pod.ordinal else view.collector
         seen = sum(number == pod.ordinal for number, _ in view.listening)
         if ad is None or ad.integer("ShardProcesses") > seen:

@@ -7,6 +7,7 @@ from condorpool.classad import unparse
 from condorpool.classad.allowance import Allowances
 from condorpool.config import Config
 from condorpool.job.resources import STANDARD, resource_names
+from condorpool.util.timeslice import result_of
 from condorpool.wire.errors import WireError
 from condorpool.wire.messages.collector import QueryAds
 from condorpool.wire.messages.negotiator import QueryDemand
@@ -48,7 +49,7 @@ class Sizes:
         needs_all = autoscales or any(group.lacks_landlock for group in groups)
         link.demand = QueryDemand(only_on_demand=not needs_all) if is_asked else None
 
-    def targets(self, groups: list[Group], max_starting: int) -> dict[str, int]:
+    async def targets(self, groups: list[Group], max_starting: int) -> dict[str, int]:
         view, now = self._context.view, time.monotonic()
         policies = {
             group.name: group.spec.autoscale
@@ -63,7 +64,7 @@ class Sizes:
         targets = {group.name: fixed_target(group) for group in groups}
         targets |= {name: recent.target for name, recent in self._recent.items()}
         backlogs = affordable(view.backlogs or (), self._allowances)
-        needs = workers_needed(groups, self.offers, targets, backlogs, time.time())
+        needs = await result_of(workers_needed(groups, self.offers, targets, backlogs, time.time()))
         for group in groups:
             if policy := policies.get(group.name):
                 needed = paced(group, needs[group.name], policy.max_starting or max_starting)
