@@ -22,6 +22,8 @@ MAIN = -1
 """Stands for the main collector, whose ads are advertised and have no daemon behind them."""
 _MAIN = Place(0, MAIN)
 BATCH = 1000
+COALESCE = 0.02
+"""After some changes, a shard gathers the next for this long. Each fetch costs as much as many."""
 
 log = logging.getLogger(__name__)
 
@@ -99,6 +101,7 @@ class Feed:
                 self._report(place, change)
             if not answer.more:
                 self._caught_up.add(place)
+                await asyncio.sleep(COALESCE if answer.changes else 0)
 
     async def _find_retiring(self, main: Connection) -> None:
         """A shard may have left the map before we saw it."""
@@ -111,7 +114,8 @@ class Feed:
         newest_first = list(reversed(self._sources))
         for start in range(0, len(newest_first), BATCH):
             for key in newest_first[start : start + BATCH]:
-                self._report(place, Change(*key, gone=True))
+                if key in self._sources and self._sources[key][0] == place:
+                    self._report(place, Change(*key, gone=True))
             await asyncio.sleep(0)
 
     def _report(self, place: Place, change: Change) -> None:
