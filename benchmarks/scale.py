@@ -35,6 +35,8 @@ PODS, SHARDS, SCHEDDS = 3, 6, 4
 """Each schedd has a load generator's workers to itself, so no process needs 20,000 descriptors."""
 DIALS = 100
 """Of each load generator at once. Its one core cannot serve thousands of handshakes in time."""
+CONFIG = {"UPDATE_INTERVAL": 160}
+"""The most that the operator sets for a busy collector. Heartbeats are as by default."""
 QUIET_SECONDS = 10
 USERS = ("ann", "bob", "cy", "di")
 
@@ -124,7 +126,7 @@ def many_workers(workers: int) -> Iterator[tuple[str, Phase]]:
     names = [f"{prefix}-{index}" for prefix in generators for index in range(each)]
     schedds = [f"schedd-{number}" for number in range(SCHEDDS)]
     spec = {"collector": {"shards": SHARDS}, "schedd": {"replicas": SCHEDDS}}
-    with running_pool("negotiator", **spec) as pool:
+    with running_pool("negotiator", config=CONFIG, **spec) as pool:
         pods = spread_shards(pool)
         start_pods(pool, pods)
         pool.start(*schedds)
