@@ -227,6 +227,18 @@ async def test_a_shard_refuses_a_daemon_of_another_pool_but_not_one_that_names_n
         await Uplink(ghost, token="secret")._settle()
 
 
+async def test_a_worker_of_a_lost_pod_gets_the_new_map_from_another_pods_shard(make_rig):
+    rig = await make_rig(collector={"shards": 2})
+    await push_map(rig, 0, 1)
+    member = rig.member(B)
+    member.detours[member.network.collector] = member.network.shards[1]  # where nothing listens
+    await push_map(rig, 0, 0)
+    generation = rig.pool.layout.settings.generation
+    await rig.until(f'Name == "shard-0" && ConfigGeneration == {generation}', "Collector")
+    rig.start(member, slot(B))
+    await rig.until_listed([f"slot1@{B}"])
+
+
 async def test_a_map_with_a_shard_on_no_pod_is_refused(rig):
     current = rig.pool.layout.settings
     for shard_pods in ([0], [0, 1], [0, -1]):

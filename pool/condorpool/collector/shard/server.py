@@ -20,7 +20,7 @@ from condorpool.daemon.uplink.placement import Place, pod_name, shards_on
 from condorpool.errors import Error
 from condorpool.wire.address import Address
 from condorpool.wire.connection import Connection, Routes
-from condorpool.wire.messages.collector import PushSettings
+from condorpool.wire.messages.collector import GetSettings, PushSettings
 from condorpool.wire.messages.shard import (
     Abandon,
     Fetch,
@@ -50,6 +50,7 @@ class Shard:
         self._address = address
         routes = Routes()
         self._sessions = Sessions(daemon, Place(pod, self._index), self._store, routes)
+        routes.on(GetSettings, lambda *_: daemon.settings)
         routes.on(PushSettings, self._on_push)
         routes.on(GetStats, self._on_get_stats)
         routes.on(Follow, Followers(self._store).follow)

@@ -16,7 +16,7 @@ from condorpool.daemon.uplink.brokers import Brokers
 from condorpool.daemon.uplink.link import Link
 from condorpool.daemon.uplink.member import Member
 from condorpool.daemon.uplink.outbox import Published
-from condorpool.daemon.uplink.placement import OVERLAP, Place, home_of, pod_named
+from condorpool.daemon.uplink.placement import OVERLAP, Place, home_of, places, pod_named
 from condorpool.util.backoff import Backoff
 from condorpool.wire.address import Address
 from condorpool.wire.connection import Routes
@@ -26,8 +26,9 @@ from condorpool.wire.messages.collector import GetSettings
 from condorpool.wire.messages.shard import Join, Key
 
 MAP_REFRESH_DELAY = (3.0, 15.0)
-"""Seconds without a shard until the main collector is asked for a newer map. The range is wide so
-that the workers of a crashed shard do not all ask at once."""
+"""Seconds without a shard until a newer map is asked for. The range is wide so that the workers
+of a crashed shard do not all ask at once."""
+OTHER_SHARD_TIMEOUT = 3.0
 
 log = logging.getLogger(__name__)
 
@@ -48,8 +49,8 @@ class Uplink:
         self._brokers = Brokers(daemon)
         self._wake = asyncio.Event()
         self._closed = False
-        self._ask_main_at = 0.0
-        self._asking_main: asyncio.Task[None] | None = None
+        self._fetch_at = 0.0
+        self._fetching: asyncio.Task[None] | None = None
         daemon.on_settings(self._on_settings)
         daemon.on_replaced(self._on_replaced)
 
@@ -104,8 +105,8 @@ class Uplink:
         self._closed = True
         self._wake.set()
         self._brokers.close()
-        if self._asking_main:
-            self._asking_main.cancel()
+        if self._fetching:
+            self._fetching.cancel()
         for link in self._links:
             if link.is_open:
                 link.connection.close("it is leaving")
@@ -155,6 +156,8 @@ class Uplink:
             raise
         self._current = link
         self.joined.set()
+        if self._fetching:
+            self._fetching.cancel()
         link.connection.on_close(lambda _: self._on_lost(link))
         log.info("joined the shard at %s", address)
         if old:
@@ -165,20 +168,30 @@ class Uplink:
         if link is self._current:
             self._current = None
             self.joined.clear()
-            self._ask_main_at = time.monotonic() + random.uniform(*MAP_REFRESH_DELAY)
+            self._fetch_at = time.monotonic() + random.uniform(*MAP_REFRESH_DELAY)
             self._wake.set()
             if not self._closed:
                 log.warning("lost the shard at %s: %s", link.address, link.connection.reason)
 
     def _look_for_newer_map(self) -> None:
         """A shard that is gone for good cannot say so itself. Tries at the shard go on."""
-        is_asking = self._asking_main and not self._asking_main.done()
-        if not (self._current or is_asking or time.monotonic() < self._ask_main_at):
-            self._asking_main = asyncio.create_task(self._ask_main())
+        is_fetching = self._fetching and not self._fetching.done()
+        if not (self._current or is_fetching or time.monotonic() < self._fetch_at):
+            self._fetching = asyncio.create_task(self._fetch_map())
 
-    async def _ask_main(self) -> None:
+    async def _fetch_map(self) -> None:
+        """Other pods' shards share the work: the workers of a lost pod would swamp the main one."""
+        daemon, own_pod = self._daemon, self._home()[0].pod
+        mapped = places(daemon.settings, daemon.network)
+        shards = [address for place, address in mapped.items() if place.pod != own_pod]
+        if shard := random.choice([*shards, ""]):
+            with suppress(WireError, TimeoutError):
+                await asyncio.wait_for(self._fetch_from(shard), OTHER_SHARD_TIMEOUT)
+                return
         with suppress(WireError):
-            main = await self._daemon.dial(self._daemon.network.collector, Role.COLLECTOR)
-            self._ask_main_at = time.monotonic() + random.uniform(*MAP_REFRESH_DELAY)
-            with closing(main):
-                self._daemon.adopt(await main.call(GetSettings()))
+            await self._fetch_from(daemon.network.collector)
+
+    async def _fetch_from(self, address: str) -> None:
+        with closing(await self._daemon.dial(address, Role.COLLECTOR)) as source:
+            self._fetch_at = time.monotonic() + random.uniform(*MAP_REFRESH_DELAY)
+            self._daemon.adopt(await source.call(GetSettings()))
