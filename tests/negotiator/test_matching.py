@@ -2,7 +2,7 @@ import pytest
 
 from condorpool.classad import Expr
 from condorpool.negotiator.accounting.shares import Node
-from condorpool.negotiator.state.demand import WINDOW
+from condorpool.negotiator.state.demand import MAX_SLOW_WORKERS, WINDOW
 from condorpool.wire.messages.negotiator import ClaimStatus, EndedClaim
 from tests.harness import no_cycles_of
 from tests.negotiator.support import World, job
@@ -207,6 +207,30 @@ def test_a_schedd_is_not_flooded_with_claims_to_ask_for():
     assert (len(first), len(world.round())) == (WINDOW, 1)
     world.report(grants=[grant(proposal, "active") for proposal in first[:5]])
     assert len(world.round()) == 5
+
+
+@pytest.mark.parametrize("outcome", ["granted", "given up"])
+def test_a_schedd_that_many_workers_keep_waiting_gets_no_more_until_one_is_settled(outcome):
+    world = World()
+    for _ in range(MAX_SLOW_WORKERS + 1):
+        world.worker(cpus=1)
+    world.submit(job(), MAX_SLOW_WORKERS)
+    first = world.round()
+    world.report(grants=[grant(proposal, "slow") for proposal in first])
+    world.submit(job("bob"))
+    assert not world.round()
+    if outcome == "granted":
+        world.report(grants=[grant(first[0], "active")])
+    else:
+        world.report(ended=[EndedClaim(first[0].claim, "unreachable")])
+    assert machines(world.round()) == [f"w-{MAX_SLOW_WORKERS}"]
+
+
+def test_one_frozen_worker_with_many_cores_does_not_keep_a_schedd_waiting():
+    world = World().worker(cpus=WINDOW, memory=10**6).worker()
+    world.submit(job(), WINDOW + 1)
+    world.report(grants=[grant(proposal, "slow") for proposal in world.round()])
+    assert machines(world.round()) == ["w-1"]
 
 
 @pytest.mark.parametrize("speed", ["TARGET[Wanted]", "(TARGET).Mips", "[a = TARGET].a.Mips"])

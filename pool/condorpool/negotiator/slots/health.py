@@ -5,6 +5,7 @@ is tried again, but only when no other slot fits, until it answers or the matter
 """
 
 from dataclasses import dataclass, field
+from heapq import heappop, heappush
 
 FIRST_PAUSE, LONGEST_PAUSE = 1.0, 8.0
 FORGET_AFTER = 30.0
@@ -26,6 +27,8 @@ class Health:
     def __init__(self) -> None:
         self.outages: dict[str, Outage] = {}
         """By machine."""
+        self._deadlines: list[tuple[float, str]] = []
+        """A heap of the times at which to look at a machine's outage again, if it still has one."""
 
     def is_barred(self, machine: str) -> bool:
         outage = self.outages.get(machine)
@@ -40,6 +43,7 @@ class Health:
         if not outage.pausing:
             outage.pause = min(2 * outage.pause, LONGEST_PAUSE)
             outage.pausing, outage.until = True, now + outage.pause
+            heappush(self._deadlines, (outage.until, machine))
 
     def mark_reachable(self, machine: str) -> bool:
         """End a worker's outage. Return whether it had one."""
@@ -48,9 +52,13 @@ class Health:
     def advance(self, now: float) -> set[str]:
         """The machines whose standing has got better."""
         changed = set()
-        for machine, outage in list(self.outages.items()):
+        while self._deadlines and self._deadlines[0][0] <= now:
+            _, machine = heappop(self._deadlines)
+            if (outage := self.outages.get(machine)) is None:
+                continue
             if outage.pausing and now >= outage.until:
                 outage.pausing = False
+                heappush(self._deadlines, (outage.until + FORGET_AFTER, machine))
                 changed.add(machine)
             elif not outage.slow and now >= outage.until + FORGET_AFTER:
                 del self.outages[machine]

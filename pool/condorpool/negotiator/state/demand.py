@@ -19,6 +19,9 @@ TIMEOUT = 0.3
 WINDOW = 250
 """How many claims a schedd may be asking for at once. More would only queue up until they all
 seemed slow, and their jobs would then be wanted again on top of them."""
+MAX_SLOW_WORKERS = 100
+"""A slow claim leaves the window, lest a frozen worker fill it. But when so many workers are slow,
+the schedd is likely behind with their connections, and more claims would only expire unanswered."""
 FIRST_PAUSE, LONGEST_PAUSE = 0.05, 10.0
 _serials = count()
 
@@ -130,6 +133,8 @@ class Schedd:
         """It gets no proposals, but what it holds stays counted."""
         self.awaited: set[str] = set()
         """The claims that are proposed or pending."""
+        self._slow: dict[str, set[str]] = {}
+        """The slow claims, by machine."""
         self.unseen: Counter[int] = Counter()
         """By autocluster, the proposals that its numbers do not allow for."""
         self.unlisted: set[str] = set()
@@ -143,7 +148,19 @@ class Schedd:
 
     @property
     def is_busy(self) -> bool:
-        return len(self.awaited) >= WINDOW
+        return len(self.awaited) >= WINDOW or len(self._slow) >= MAX_SLOW_WORKERS
+
+    def found_slow(self, claim: Claim) -> None:
+        self.awaited.discard(claim.id)
+        self._slow.setdefault(claim.machine, set()).add(claim.id)
+
+    def stop_awaiting(self, claim: Claim) -> None:
+        """It has been granted, or has ended."""
+        self.awaited.discard(claim.id)
+        if slow := self._slow.get(claim.machine):
+            slow.discard(claim.id)
+            if not slow:
+                del self._slow[claim.machine]
 
     def update(self, want: ResourceRequest, policy: Policy, now: float) -> None:
         if want.idle <= 0:
@@ -187,6 +204,7 @@ class Schedd:
         self._serial = 0
         self._unanswered.clear()
         self.awaited.clear()
+        self._slow.clear()
         self.unseen.clear()
         self.refusals.clear()
         self.delayed.clear()

@@ -279,11 +279,11 @@ class Pool:
         if claim.state == grant.state:
             return
         claim.state = grant.state
-        if grant.state != "pending":
-            schedd.awaited.discard(claim.id)
         if grant.state == "active":
+            schedd.stop_awaiting(claim)
             self.inventory.mark_reachable(claim.machine)
         elif grant.state == "slow":
+            schedd.found_slow(claim)
             self._stalled(schedd, claim)
 
     def _stalled(self, schedd: Schedd, claim: Claim) -> None:
@@ -310,7 +310,7 @@ class Pool:
     def _drop(self, claim: Claim, now: float) -> None:
         schedd = self.schedds[claim.origin.schedd]
         del schedd.claims[claim.id]
-        schedd.awaited.discard(claim.id)
+        schedd.stop_awaiting(claim)
         self.accountant.remove(claim, now)
         self.preempted.discard(claim)
         self._stop_waiting(claim, now)
