@@ -35,8 +35,9 @@ PODS, SHARDS, SCHEDDS = 3, 6, 4
 """Each schedd has a load generator's workers to itself, so no process needs 20,000 descriptors."""
 DIALS = 100
 """Of each load generator at once. Its one core cannot serve thousands of handshakes in time."""
-CONFIG = {"UPDATE_INTERVAL": 160}
-"""The most that the operator sets for a busy collector. Heartbeats are as by default."""
+HEARTBEAT = 15
+CONFIG = {"UPDATE_INTERVAL": 160, "CCB_HEARTBEAT_INTERVAL": HEARTBEAT}
+"""At their default rates, both ends of 40,000 idle connections would take more than two cores."""
 QUIET_SECONDS = 10
 USERS = ("ann", "bob", "cy", "di")
 
@@ -132,10 +133,11 @@ def many_workers(workers: int) -> Iterator[tuple[str, Phase]]:
         pool.start(*schedds)
 
         with phase(pool) as joining:
-            shape = f"--workers={each}", f"--slots={CORES}", f"--dials={DIALS}", "--job-seconds=1e5"
+            shape = f"--workers={each}", f"--slots={CORES}", "--job-seconds=1e5"
+            pace = f"--dials={DIALS}", f"--heartbeat={HEARTBEAT}"
             for number, name in enumerate(generators):
                 ad = pool.write(f"{name}.ad", f"Rack = {number}")
-                start_loadgen(pool, *shape, f"--prefix={name}", f"--ad={ad}", name=name)
+                start_loadgen(pool, *shape, *pace, f"--prefix={name}", f"--ad={ad}", name=name)
             until_whole(pool, names)
         yield f"{len(names)} workers join", joining
 

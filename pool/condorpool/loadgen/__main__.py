@@ -16,6 +16,7 @@ from condorpool.loadgen.flood import Flood
 from condorpool.loadgen.machine import Machine, model_slot
 from condorpool.loadgen.worker import SimulatedWorker
 from condorpool.wire.identity import Role
+from condorpool.wire.messages.worker import HEARTBEAT
 from condorpool.wire.settings import CLUSTER
 
 TICK = 0.01
@@ -44,11 +45,14 @@ def parse_options() -> argparse.Namespace:
     add("--flood", action="store_true", help="take no jobs, and fill the shards with whole ads")
     add("--job-seconds", default=0.0, type=float, help="how long each job seems to run")
     add("--dials", default=10_000, type=int, help="the most connections that it makes at once")
+    add("--heartbeat", default=HEARTBEAT, type=float, help="seconds, on each link to a schedd")
     add("--prefix", default="sim", help="workers are named PREFIX-0, PREFIX-1...")
     add("--parent", default=0, type=int, help="stop when this process is no longer the parent")
     options = parser.parse_args()
     if min(options.workers, options.slots, options.dials) < 1:
         parser.error("--workers, --slots and --dials must be at least 1")
+    if options.heartbeat < 0.1:
+        parser.error("--heartbeat must be at least 0.1")
     return options
 
 
@@ -82,7 +86,9 @@ async def simulate(daemon: Daemon, options: argparse.Namespace) -> None:
     logging.getLogger("condorpool.daemon.uplink").setLevel(logging.ERROR)
     dials = asyncio.Semaphore(options.dials)
     workers = [
-        SimulatedWorker(Alias(daemon, machine.name, dials), machine, options.job_seconds)
+        SimulatedWorker(
+            Alias(daemon, machine.name, dials), machine, options.job_seconds, options.heartbeat
+        )
         for machine in machines(daemon, options)
     ]
     for worker in workers:

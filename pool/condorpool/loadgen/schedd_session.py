@@ -23,6 +23,7 @@ class SimWorker(Protocol):
     machine: Machine
     token: str
     job_seconds: float
+    heartbeat: float
 
     def grant(self, id: str, schedd: str, job: ClassAd, slot: str) -> Claim | None: ...
 
@@ -89,7 +90,7 @@ class ScheddSession:
 
     async def _use(self, link: Connection) -> None:
         self._link, worker = link, self._worker
-        link.keep_alive(messages.HEARTBEAT)
+        link.keep_alive(worker.heartbeat)
         link.send(messages.WorkerHello(worker.machine.name, worker.token, attempts=list(self.runs)))
         try:
             await link.wait_closed()

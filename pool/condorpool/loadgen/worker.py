@@ -18,8 +18,10 @@ from condorpool.wire.messages.collector import ConnectBack, Drain, DrainState
 class SimulatedWorker:
     """One simulated worker: its uplink, and a session with each schedd that calls it."""
 
-    def __init__(self, daemon: Alias, machine: Machine, job_seconds: float) -> None:
-        self.machine, self.job_seconds = machine, job_seconds
+    def __init__(
+        self, daemon: Alias, machine: Machine, job_seconds: float, heartbeat: float
+    ) -> None:
+        self.machine, self.job_seconds, self.heartbeat = machine, job_seconds, heartbeat
         self.token = secrets.token_hex(16)
         self._daemon = daemon
         self._sessions: dict[str, ScheddSession] = {}
