@@ -14,7 +14,7 @@ from condorpool.startd.sandbox.files import JobFault, Sandbox
 from condorpool.startd.transfer.blobs import _read_pack
 from condorpool.startd.transfer.cache import InputCache
 from condorpool.startd.transfer.inputs import Inputs
-from condorpool.startd.transfer.outputs import Outputs
+from condorpool.startd.transfer.outputs import MAX_KEPT, Outputs
 from condorpool.wire.messages.files import MAX_INLINE, Attempt, File
 from condorpool.wire.packs import Part
 
@@ -105,3 +105,19 @@ def test_a_pack_is_not_read_through_a_link_that_came_later(sandbox, tmp_path, sw
     (tmp_path / "sandbox" / swapped).symlink_to(tmp_path / "outside")
     with pytest.raises(OSError, match=r"outside the job's sandbox|symbolic links"):
         _read_pack(sandbox, parts)
+
+
+def test_only_tiny_outputs_are_kept_in_memory_for_their_pack(sandbox, tmp_path):
+    contents = {f"{n:04}": os.urandom(MAX_KEPT + n % 2) for n in range(600)}
+    for name, content in contents.items():
+        (tmp_path / "sandbox" / name).write_bytes(content)
+    outputs = Outputs(sandbox, staged())
+    outputs.gather(Wanted.OUTPUTS)
+    parts = outputs.sources[digest := outputs.files["0599"].blob.digest]
+    assert {(part.size, part.data is None) for part in parts} == {
+        (MAX_KEPT, False),
+        (MAX_KEPT + 1, True),
+    }
+    pack = _read_pack(sandbox, parts)
+    assert pack == b"".join(contents[part.path] for part in parts)
+    assert hashlib.sha256(pack).hexdigest() == digest

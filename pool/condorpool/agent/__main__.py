@@ -4,6 +4,7 @@ STATE is its state directory, and LOCK the inherited descriptor of `courier.lock
 this; people need not.
 """
 
+import gc
 import os
 import signal
 import sys
@@ -21,6 +22,7 @@ MIN_LIFE = 1.0
 
 
 def main(schedd: str, state: str, lock: int) -> None:
+    gc.set_threshold(50_000)  # or a long list of outputs is searched for cycles over and over
     state_dir = StateDir(find_profile(), schedd, state)
     if os.fstat(sys.stderr.fileno()).st_size > MAX_LOG:
         os.ftruncate(sys.stderr.fileno(), 0)

@@ -194,7 +194,8 @@ class Inputs:
         for index, (digest, size, pack) in zip(small, hashed, strict=True):
             file = entries[index].file
             files[index] = File(file.name, mode=file.mode, size=size, digest=digest, pack=pack)
-        self.blobs |= parts_of_blobs(zip(paths, files.values(), strict=True))
+        parts = map(Part, paths, (file.size for file in files.values()))
+        self.blobs |= parts_of_blobs(zip(parts, files.values(), strict=True))
         return files
 
     def _small(self, path: str, stamp: Stamp, ceiling: int) -> bytes | None:

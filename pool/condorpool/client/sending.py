@@ -238,7 +238,9 @@ def upload(
         for digest in missing:
             parts = blobs[digest]
             step = chunk_size(sizes[digest], connection.version)
-            of_blob = _pack_chunks(digest, parts) if parts[1:] else _chunks(digest, *parts[0], step)
+            of_blob = (
+                _pack_chunks(digest, parts) if parts[1:] else _chunks(digest, *parts[0][:2], step)
+            )
             for chunk in of_blob:
                 yield chunk
                 done += len(chunk.data)
@@ -251,7 +253,7 @@ def upload(
 
 def _pack_chunks(digest: str, parts: list[Part]) -> Iterator[WriteBlob]:
     pieces = []
-    for path, size in parts:
+    for path, size, _ in parts:
         with open(path, "rb", buffering=0) as file:
             pieces.append(file.read(size + 1))
         if len(pieces[-1]) != size:

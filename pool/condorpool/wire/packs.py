@@ -27,6 +27,8 @@ class Part(NamedTuple):
 
     path: str
     size: int
+    data: bytes | None = None
+    """Its content, if that was kept when it was hashed."""
 
 
 class Packed(NamedTuple):
@@ -67,13 +69,13 @@ class Packer:
         self._open, self._hash, self._size = [], self._sha256(), 0
 
 
-def parts_of_blobs(files: Iterable[tuple[str, File]]) -> dict[str, list[Part]]:
-    """What each blob is made of, given every file of a `Packer` with its path, in order."""
+def parts_of_blobs(files: Iterable[tuple[Part, File]]) -> dict[str, list[Part]]:
+    """What each blob is made of, given every file of a `Packer` with its part, in order."""
     blobs: dict[str, list[Part]] = {}
-    for path, file in files:
+    for part, file in files:
         if not (file.pack and file.pack.start):
             parts = blobs[file.blob.digest] = []
-        parts.append(Part(path, file.size))
+        parts.append(part)
     return blobs
 
 

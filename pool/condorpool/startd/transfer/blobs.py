@@ -118,6 +118,9 @@ def _read_pack(sandbox: Sandbox, parts: list[Part]) -> bytes:
     pieces = []
     with SandboxReader(sandbox) as reader:
         for part in parts:
+            if part.data is not None:
+                pieces.append(part.data)
+                continue
             descriptor = reader.open(part.path)
             try:
                 pieces.append(os.read(descriptor, part.size + 1))

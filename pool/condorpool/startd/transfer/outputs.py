@@ -30,6 +30,8 @@ STDERR_EXCERPT = 300
 MAX_DEPTH, MAX_NAME = 64, 2048
 MAX_NAMES = 8 << 20
 """Bytes in the names of one job's outputs, so that their list fits a message."""
+MAX_KEPT = 512
+"""So small a file takes no more memory than its place in the list, and is not read again."""
 _LEADS_NOWHERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 _OVER_A_LIMIT = (errno.EFBIG, errno.E2BIG)
 _STREAM_COMMANDS = {STDOUT: "output", STDERR: "error"}
@@ -56,7 +58,7 @@ class Outputs:
         self._names = Names()
         self._inline = self._total = self._name_bytes = 0
         self._packer: Packer | None = None
-        self._packed: list[tuple[str, File]] = []
+        self._packed: list[tuple[Part, File]] = []
         """What the packer was given, and from where."""
 
     def gather(self, wanted: Wanted, listing: Listing | None = None) -> None:
@@ -218,7 +220,8 @@ class Outputs:
                 data = content.read(size + 1)
                 self._packer = self._packer or Packer()
                 file = File(name, mode=mode, size=len(data), digest=self._packer.add(data))
-                self._packed.append((source, file))
+                part = Part(source, size, data if size <= MAX_KEPT else None)
+                self._packed.append((part, file))
                 is_whole = file.size == size and signature(os.fstat(content.fileno())) == signature(
                     status
                 )
