@@ -2,6 +2,6 @@
 
 Its `loop` fetches events from the schedd. The `courier` delivers them: outputs, user logs and the
 event files of DAGs. The `supervisor` keeps a runner process alive for each DAG, and `local` runs
-the jobs of the local and scheduler universes. Tools find and start the agent through
-`client.agent_state`.
+the jobs of the local and scheduler universes. The `relay` lends open connections to tools, which
+find and start the agent through `client.agent_state`.
 """

@@ -8,6 +8,7 @@ from contextlib import suppress
 from condorpool.agent.courier.background import Background
 from condorpool.agent.courier.delivery import Delivery
 from condorpool.agent.local.jobs import LocalJobs
+from condorpool.agent.relay import Relay
 from condorpool.agent.supervisor import CHECK_INTERVAL, DagSupervisor, RetrieverSupervisor
 from condorpool.client.agent_state.state_dir import StateDir
 from condorpool.client.credentials import Renewal, stop_renewing
@@ -74,9 +75,9 @@ class Agent:
         has_reached = False
         while not self._state_dir.profile.gone and os.path.isdir(self._state_dir.directory):
             try:
-                with self._dial() as connection:
+                with self._dial() as connection, Relay(self._state_dir, note) as relay:
                     has_reached = True
-                    self._serve(connection)
+                    self._serve(connection, relay)
                     return
             except (Error, OSError) as error:
                 if str(error) != self._last_error:
@@ -103,12 +104,13 @@ class Agent:
             return not locks.reclaim(self._lock)
         return True
 
-    def _serve(self, connection: BlockingConnection) -> None:
+    def _serve(self, connection: BlockingConnection, relay: Relay) -> None:
         self._delivery.resume(connection)
         wait, renewed = 0.0, -RENEWAL_INTERVAL
         renewal = Renewal(self._state_dir, connection.call)
         while True:
             batch = self._deliver_next(connection, wait)
+            relay.start()
             if time.monotonic() - renewed >= RENEWAL_INTERVAL:
                 renewed = time.monotonic()
                 with suppress(Refused):  # deliveries go on, and may free the room that it lacks

@@ -5,22 +5,26 @@ request borrows a connection for itself.
 
 Work on jobs needs only a schedd. What it would like to know of the collector or the negotiator
 goes through `ask_briefly`, and has another source or can be done without.
+
+With `asks_agent`, a request that may be repeated first tries a connection that the user's agent has
+open. If that fails in any way, it is repeated on a connection of our own.
 """
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
+from condorpool.client import relay
 from condorpool.client.memory import Memory
 from condorpool.client.profile import Profile
 from condorpool.client.waiting import awaited, waiting_for
 from condorpool.wire.blocking import CALL_TIMEOUT, BlockingConnection
-from condorpool.wire.errors import Unreachable, WireError
+from condorpool.wire.errors import Refused, Unreachable, WireError
 from condorpool.wire.identity import Role
-from condorpool.wire.message import Request, Stream
+from condorpool.wire.message import Message, Request, Stream
 from condorpool.wire.settings import CLUSTER, Settings
 
 if TYPE_CHECKING:
@@ -47,6 +51,10 @@ class Links:
         self._idle = defaultdict[str, list[BlockingConnection]](list)
         self._used: dict[str, float] = {}
         self._dialling: dict[str, Prefetch[BlockingConnection]] = {}
+        self.asks_agent = False
+        self._relayed: dict[str, list[relay.RelayedConnection]] = {}
+        """What the agent has lent, while it is not in use. It is asked once for each peer."""
+        self._ahead: dict[str, list[Message]] = {}
 
     @property
     def settings(self) -> Settings:
@@ -90,6 +98,17 @@ class Links:
 
     def ask_briefly(self, peer: str, request: Request[R]) -> R | None:
         """The answer, or None if the daemon is down, refuses, or takes more than a few seconds."""
+        if lent := self._lent(peer, request):
+            relayed = lent[0]
+            try:
+                with self._using(lent):
+                    return relayed.call(request, BRIEF_TIMEOUT)
+            except Unreachable:
+                if relay.PING_TIMEOUT <= relayed.age < relay.LOAN:
+                    self.memory.keep_silent(peer)
+                    return None
+            except WireError:
+                return None
         if peer not in self._dialling:
             self.preconnect(peer, optional=True)
         if not (dialling := self._dialling.pop(peer, None)):
@@ -102,9 +121,32 @@ class Links:
                 self.memory.keep_silent(peer)
             return None
 
+    def begin_briefly(self, peer: str, request: Request[R]) -> Callable[[], R | None]:
+        """Begin `ask_briefly` beside other work. The result waits for its answer."""
+        if self._lent(peer, request):
+            self.ask_ahead(peer, [request])
+            return lambda: self.ask_briefly(peer, request)
+        from condorpool.client.prefetch import Prefetch
+
+        return Prefetch(lambda: self.ask_briefly(peer, request)).result
+
+    def ask_ahead(self, peer: str, requests: list[Message]) -> None:
+        """Send together the requests that are about to be made in turn, to wait only once.
+
+        They go now if the agent lends a connection, and otherwise with the next request.
+        """
+        if lent := self._lent(peer, *requests):
+            with suppress(WireError, UnicodeEncodeError), self._using(lent) as each:
+                each.ask_ahead(requests)  # a fault will recur when the request is made
+        else:
+            self._ahead[peer] = requests
+
     def call(self, peer: str, request: Request[R], timeout: float = CALL_TIMEOUT) -> R:
         """If a kept connection turns out to be dead, the request is repeated on a new one."""
         with waiting_for(peer):
+            if lent := self._lent(peer, request):
+                with suppress(Unreachable), self._using(lent) as connection:
+                    return connection.call(request, timeout)
             if self._kept(peer):
                 with suppress(Unreachable), self.borrow(peer) as connection:
                     return connection.call(request, timeout)
@@ -115,9 +157,10 @@ class Links:
         return awaited(peer, self._stream(peer, request, timeout))
 
     def _stream(self, peer: str, request: Stream[R], timeout: float) -> Iterator[R]:
-        may_repeat = bool(self._kept(peer))
+        is_lent = bool(self._lent(peer, request))
+        may_repeat = is_lent or bool(self._kept(peer))
         try:
-            with self.borrow(peer) as connection:
+            with self.borrow(peer, from_agent=is_lent) as connection:
                 for item in connection.stream(request, timeout):
                     may_repeat = False
                     yield item
@@ -127,8 +170,15 @@ class Links:
             yield from self._stream(peer, request, timeout)
 
     @contextmanager
-    def borrow(self, peer: str) -> Iterator[BlockingConnection]:
-        """One connection for several requests. It is kept only if all goes well."""
+    def borrow(self, peer: str, from_agent: bool = False) -> Iterator[BlockingConnection]:
+        """One connection for several requests. It is kept only if all goes well.
+
+        It may be `from_agent` if they are small, and the caller repeats them after `Unreachable`.
+        """
+        if from_agent and (lent := self._lent(peer)):
+            with self._using(lent) as relayed:
+                yield relayed
+            return
         idle = self._kept(peer)
         try:
             connection = idle.pop()
@@ -136,6 +186,8 @@ class Links:
             prefetch = self._dialling.pop(peer, None)
             connection = prefetch.result() if prefetch else self.connect(peer)
         try:
+            if ahead := self._ahead.pop(peer, None):
+                connection.ask_ahead(ahead)
             yield connection
         except BaseException as error:
             connection.close()
@@ -148,6 +200,8 @@ class Links:
 
     def preconnect(self, peer: str, optional: bool = False) -> None:
         """Begin on the connection for the next request, which gets the error if there is one."""
+        if self._lent(peer):
+            return
         from condorpool.client.prefetch import Prefetch
 
         if not (self.memory.was_silent(peer) if optional else self._kept(peer)):
@@ -156,12 +210,10 @@ class Links:
 
     def connect(self, peer: str, timeout: float = RESTART_TIMEOUT) -> BlockingConnection:
         """A new connection, which the caller closes."""
-        central = peer in (COLLECTOR, NEGOTIATOR)
-        role, schedd = (Role(peer), "") if central else (Role.SCHEDD, peer)
         deadline = time.monotonic() + timeout
         while True:
             try:
-                return self.profile.dial(role, schedd)
+                return self.profile.dial(*relay.role_of(peer))
             except Unreachable as error:
                 if not isinstance(error.__cause__, ConnectionError) or time.monotonic() > deadline:
                     raise
@@ -170,6 +222,31 @@ class Links:
     def close(self) -> None:
         for peer in list(self._idle):
             self._drop(peer)
+        for lent in self._relayed.values():
+            while lent:
+                lent.pop().close()
+
+    def _lent(self, peer: str, *requests: Message) -> list[relay.RelayedConnection]:
+        """The agent's connection, if it is at hand and may take these requests; or else nothing."""
+        if not (self.asks_agent and relay.STATELESS.issuperset(each.tag for each in requests)):
+            return []
+        if peer not in self._relayed:
+            connection = relay.borrow(self.profile, peer)
+            self._relayed[peer] = [connection] if connection else []
+        return self._relayed[peer]
+
+    @contextmanager
+    def _using(self, lent: list[relay.RelayedConnection]) -> Iterator[BlockingConnection]:
+        connection = lent.pop()
+        try:
+            yield connection
+        except Refused:
+            lent.append(connection)
+            raise
+        except BaseException:
+            connection.close()
+            raise
+        lent.append(connection)
 
     def _kept(self, peer: str) -> list[BlockingConnection]:
         if time.monotonic() - self._used.get(peer, 0.0) > MAX_IDLE:

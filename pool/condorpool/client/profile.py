@@ -4,9 +4,11 @@ Most are a directory with a credential, the pool's `settings.json`, and optional
 Tools only read such a directory, so it can be a Secret's volume. `kubectl condor` needs none.
 """
 
+from __future__ import annotations
+
 import os
-import ssl
 from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -14,11 +16,13 @@ from condorpool.errors import Error
 from condorpool.util import locks
 from condorpool.util.environment import own_environment
 from condorpool.util.formats import require_format
-from condorpool.wire.address import Address
 from condorpool.wire.blocking import BlockingConnection
 from condorpool.wire.errors import Unreachable
-from condorpool.wire.identity import CERTIFICATE, TRUST, Role, tls_context
+from condorpool.wire.identity import CERTIFICATE, KEY, TRUST, Role, tls_context
 from condorpool.wire.settings import CLUSTER, Settings
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
 
 VARIABLE = "CONDORPOOL_POOL"
 KUBE_VARIABLE = "CONDORPOOL_KUBE"
@@ -94,6 +98,10 @@ class Profile(ABC):
     def dial(self, role: Role, schedd: str = "") -> BlockingConnection: ...
 
     @abstractmethod
+    def route(self, role: Role, schedd: str = "") -> bytes:
+        """As whom and where `dial` would connect now. It takes the credential's files to know."""
+
+    @abstractmethod
     def pin(self) -> str:
         """A value of CONDORPOOL_POOL that means this pool, whatever the user selects later."""
 
@@ -106,7 +114,7 @@ class DirectoryProfile(Profile):
         if not os.path.exists(os.path.join(self.directory, SETTINGS)):
             raise NoPool(f"{os.fspath(directory)} is not a pool's profile: it has no {SETTINGS}")
         self.options = _read_options(os.path.join(self.directory, OPTIONS))
-        self._tls: tuple[list[int], ssl.SSLContext] | None = None
+        self._tls: tuple[list[int], SSLContext] | None = None
 
     @property
     def gone(self) -> bool:
@@ -138,6 +146,21 @@ class DirectoryProfile(Profile):
         return self.options.user or name_in_credential(self.directory)
 
     def dial(self, role: Role, schedd: str = "") -> BlockingConnection:
+        from condorpool.wire.address import Address
+
+        address = Address.parse(self._address(role, schedd))
+        try:
+            return BlockingConnection(address, self._context(), role, DIAL_TIMEOUT)
+        except Unreachable as error:
+            raise Unreachable(f"{error}; `condorpool doctor` may say why") from error.__cause__
+
+    def route(self, role: Role, schedd: str = "") -> bytes:
+        return certificates_in(self.directory) + self._address(role, schedd).encode()
+
+    def pin(self) -> str:
+        return self.directory
+
+    def _address(self, role: Role, schedd: str) -> str:
         if self.gone:
             raise NoPool(f"the pool of {self.directory} is not running")
         network = self.settings().networks.get(self.options.network)
@@ -147,15 +170,9 @@ class DirectoryProfile(Profile):
         address = network.schedds.get(schedd) if schedd else central[role]
         if not address:
             raise Error(f"{self.directory}/{SETTINGS} has no address for {schedd or role}")
-        try:
-            return BlockingConnection(Address.parse(address), self._context(), role, DIAL_TIMEOUT)
-        except Unreachable as error:
-            raise Unreachable(f"{error}; `condorpool doctor` may say why") from error.__cause__
+        return address
 
-    def pin(self) -> str:
-        return self.directory
-
-    def _context(self) -> ssl.SSLContext:
+    def _context(self) -> SSLContext:
         """A credential is renewed in place, and a local pool makes a new one at each start."""
         stamp = [_changed(os.path.join(self.directory, name)) for name in (CERTIFICATE, TRUST)]
         if not self._tls or self._tls[0] != stamp:
@@ -167,6 +184,15 @@ def environment_for(profile: Profile) -> dict[str, str]:
     """This process's environment, with which a child finds the same pool."""
     kept = {name: value for name, value in own_environment().items() if name != KUBE_VARIABLE}
     return kept | {VARIABLE: profile.pin()}
+
+
+def certificates_in(directory: str) -> bytes:
+    """A credential's certificate and those that it trusts, for one who may also read its key."""
+    contents = {}
+    for name in (KEY, CERTIFICATE, TRUST):
+        with open(os.path.join(directory, name), "rb") as file:
+            contents[name] = file.read()
+    return contents[CERTIFICATE] + contents[TRUST]
 
 
 def name_in_credential(directory: str) -> str:

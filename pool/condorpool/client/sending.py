@@ -41,6 +41,8 @@ TIMEOUT = 120.0
 SYNC_TIMEOUT = 600.0
 """The last chunk of a blob is answered only once all of it is on disk."""
 PART_JOBS, PART_BYTES, PART_DIGESTS = 5000, 4 << 20, 10_000
+MAX_RELAYED = 1 << 20
+"""Bytes of blobs. More are not sent through the agent, which would have to copy them."""
 
 LOCAL_JOBS_VERSION = 2
 """The version of the protocol that added local jobs, and those that start at a set time."""
@@ -91,7 +93,7 @@ def send(
         listed = [inputs.add_to(NewCluster(each.id, each.procs, each.ad)) for each in clusters]
         return inputs.blobs, _messages(listed)
 
-    contents(True)  # an input that cannot be read must leave no log behind
+    is_small = _is_small(*contents(True))  # an input that cannot be read must leave no log behind
     needed = bool(credentials) or any(map(_needs_courier, clusters))
     state_dir = (through or StateDir(links.profile, schedd)) if needed else None
     directories = destinations(clusters) if needed else []
@@ -100,7 +102,7 @@ def send(
         _create_log(log)
 
     def attempt() -> list[str]:
-        with links.borrow(schedd) as connection:
+        with links.borrow(schedd, from_agent=is_small) as connection:
             if connection.version < LOCAL_JOBS_VERSION:
                 _require_plain_jobs(clusters, local)
             blobs, (*staged, last) = contents(connection.version >= PACKS_VERSION)
@@ -125,6 +127,11 @@ def send(
         ) from error
     except OSError as error:
         raise Error(f"cannot submit: {error}") from error
+
+
+def _is_small(blobs: dict[str, list[Part]], messages: list[list[NewCluster]]) -> bool:
+    size = sum(part.size for parts in blobs.values() for part in parts)
+    return len(messages) == 1 and size <= MAX_RELAYED
 
 
 def _require_plain_jobs(clusters: list[Cluster], local: list[Cluster]) -> None:

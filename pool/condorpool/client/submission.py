@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -237,8 +237,8 @@ def finish_dag(pool: JobQueue, job: JobId, exit_code: int) -> None:
     pool._call(pool.schedd, FinishDag(job, exit_code))
 
 
-def match_warnings(pool: JobQueue, clusters: list[Cluster]) -> list[str]:
-    """The negotiator's warnings about jobs that nothing could ever run, from a sample of them."""
+def check_matches(pool: JobQueue, clusters: list[Cluster]) -> Callable[[], list[str]]:
+    """Ask the negotiator if anything could ever run a sample. The result waits for its warnings."""
     from condorpool.wire.messages.negotiator import CheckJobs
 
     sample = [
@@ -248,9 +248,9 @@ def match_warnings(pool: JobQueue, clusters: list[Cluster]) -> list[str]:
         for proc in sorted({0, len(cluster.procs) - 1})
     ]
     if not sample:
-        return []
-    warnings = pool._links.ask_briefly(NEGOTIATOR, CheckJobs(sample[:MATCH_SAMPLE]))
-    return list(dict.fromkeys(filter(None, warnings or ())))
+        return list
+    warnings = pool._links.begin_briefly(NEGOTIATOR, CheckJobs(sample[:MATCH_SAMPLE]))
+    return lambda: list(dict.fromkeys(filter(None, warnings() or ())))
 
 
 def submit(pool: JobQueue, description: Description) -> Submission:

@@ -1,17 +1,23 @@
 """A connection for tools, which ask one thing at a time and must start without asyncio."""
 
-import socket
-import ssl
+from __future__ import annotations
+
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from itertools import count
-from typing import Self, TypeVar, cast
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from condorpool.wire import codec
-from condorpool.wire.address import Address
 from condorpool.wire.errors import Unreachable
+from condorpool.wire.frame_socket import FrameSocket
 from condorpool.wire.identity import Identity, Role
 from condorpool.wire.message import Message, Request, Stream, answer_type
+
+if TYPE_CHECKING:
+    from socket import socket
+    from ssl import SSLContext, SSLSocket
+
+    from condorpool.wire.address import Address
 
 CALL_TIMEOUT = 60.0
 CONNECT_TIMEOUT = 20.0
@@ -20,55 +26,40 @@ WINDOW = 8
 R = TypeVar("R")
 
 
-class BlockingConnection:
+class BlockingConnection(FrameSocket):
     """A synchronous connection to one daemon, for one thread at a time.
 
     After `Unreachable` it is closed: make another.
     """
 
     def __init__(
-        self, address: Address, tls: ssl.SSLContext, role: Role, timeout: float = CONNECT_TIMEOUT
+        self, address: Address, tls: SSLContext, role: Role, timeout: float = CONNECT_TIMEOUT
     ) -> None:
-        self._peer = f"the {role} at {address}"
-        self._reader = codec.FrameReader()
+        peer = f"the {role} at {address}"
+        self._begin(secure := _shake_hands(address, tls, peer, timeout), peer)
+        if (found := Identity.of_peer(secure).role) != role:
+            raise self._lost(f"it is a {found}")
+        self.write(codec.GREETING, timeout)
+
+    def _begin(self, connected: socket, peer: str) -> None:
+        super().__init__(connected, peer)
         self._frames: deque[codec.Frame] = deque()
         self._numbers = count(1)
-        try:
-            # As bytes, a host name needs no IDNA codec, which is slow to import.
-            place = cast(tuple[str, int], (address.host.encode(), address.port))
-            plain = socket.create_connection(place, timeout)
-            plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            self._socket = tls.wrap_socket(plain)
-        except ssl.SSLCertVerificationError as error:
-            cause = f"its certificate is not good under this credential ({error.verify_message})"
-            raise Unreachable(f"cannot reach {self._peer}: {cause}") from error
-        except TimeoutError as error:
-            raise Unreachable(f"cannot reach {self._peer}: no answer in {timeout:.0f} s") from error
-        except OSError as error:
-            raise Unreachable(f"cannot reach {self._peer}: {error.strerror or error}") from error
-        if (found := Identity.of_peer(self._socket).role) != role:
-            raise self._lost(f"it is a {found}")
-        self._write(codec.GREETING, timeout)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    @property
-    def closed(self) -> bool:
-        return self._socket.fileno() < 0
+        self._ahead: list[tuple[Message, int]] = []
 
     @property
     def version(self) -> int:
         """Of the protocol that the two peers speak. It waits for the peer's greeting."""
         while not self._reader.version:
-            self._read(CALL_TIMEOUT)
+            self._collect(CALL_TIMEOUT)
         return self._reader.version
 
-    def close(self) -> None:
-        self._socket.close()
+    def ask_ahead(self, requests: Iterable[Message]) -> None:
+        """Send requests together. The next `call` or `stream` of an equal one takes its answer."""
+        asked = [(request, next(self._numbers)) for request in requests]
+        frames = [codec.frame(request.tag, number, request) for request, number in asked]
+        self._ahead += asked
+        self.write(b"".join(frames), CALL_TIMEOUT)
 
     def call(self, request: Request[R], timeout: float = CALL_TIMEOUT) -> R:
         timeout = max(timeout, request.timeout)
@@ -97,46 +88,46 @@ class BlockingConnection:
             raise
 
     def _ask(self, request: Message, timeout: float) -> int:
+        for index, (earlier, number) in enumerate(self._ahead):
+            if earlier == request:
+                del self._ahead[index]
+                return number
         number = next(self._numbers)
-        self._write(codec.frame(request.tag, number, request), timeout)
+        self.write(codec.frame(request.tag, number, request), timeout)
         return number
 
     def _result(self, request: Message, number: int, timeout: float) -> object:
         return codec.unpack(self._answer(number, timeout).body, answer_type(type(request)))
 
-    def _write(self, data: bytes, timeout: float) -> None:
-        try:
-            self._socket.settimeout(timeout)
-            self._socket.sendall(data)
-        except OSError as error:
-            raise self._lost(error) from error
-
     def _answer(self, number: int, timeout: float) -> codec.Frame:
         answer = next((frame for frame in self._frames if frame.number == number), None)
         while answer is None:
-            answer = next((frame for frame in self._read(timeout) if frame.number == number), None)
+            answer = next((each for each in self._collect(timeout) if each.number == number), None)
         self._frames.remove(answer)
         if answer.kind == codec.REFUSAL:
             raise codec.refused(answer.body)
         return answer
 
-    def _read(self, timeout: float) -> list[codec.Frame]:
-        try:
-            self._socket.settimeout(timeout)
-            data = self._socket.recv(1 << 16)
-        except TimeoutError:
-            raise self._lost(f"no answer in {timeout:g} s") from None
-        except OSError as error:
-            raise self._lost(error) from error
-        if not data:
-            raise self._lost("it closed the connection")
-        frames = list(self._reader.feed(data))
+    def _collect(self, timeout: float) -> list[codec.Frame]:
+        frames = self.read(timeout)
         self._frames += (frame for frame in frames if frame.number)
-        for frame in frames:
-            if frame.kind == codec.REFUSAL and not frame.number:
-                raise self._lost(codec.unpack(frame.body, str))
         return frames
 
-    def _lost(self, cause: object) -> Unreachable:
-        self.close()
-        return Unreachable(f"lost {self._peer}: {cause}")
+
+def _shake_hands(address: Address, tls: SSLContext, peer: str, timeout: float) -> SSLSocket:
+    import socket
+    import ssl  # slow, and a tool that borrows the agent's connection needs none of it
+
+    try:
+        # As bytes, a host name needs no IDNA codec, which is slow to import.
+        place = cast(tuple[str, int], (address.host.encode(), address.port))
+        plain = socket.create_connection(place, timeout)
+        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return tls.wrap_socket(plain)
+    except ssl.SSLCertVerificationError as error:
+        cause = f"its certificate is not good under this credential ({error.verify_message})"
+        raise Unreachable(f"cannot reach {peer}: {cause}") from error
+    except TimeoutError as error:
+        raise Unreachable(f"cannot reach {peer}: no answer in {timeout:.0f} s") from error
+    except OSError as error:
+        raise Unreachable(f"cannot reach {peer}: {error.strerror or error}") from error

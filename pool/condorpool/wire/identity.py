@@ -1,12 +1,16 @@
 """Who a peer is, as its certificate says. Host names play no part."""
 
+from __future__ import annotations
+
 import os
-import ssl
 from enum import StrEnum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from condorpool.errors import Error
 from condorpool.wire.errors import ProtocolError
+
+if TYPE_CHECKING:
+    import ssl
 
 CERTIFICATE, KEY, TRUST = "tls.crt", "tls.key", "ca.crt"
 """The files of a credential, named as in a Kubernetes TLS Secret."""
@@ -39,7 +43,7 @@ class Identity(NamedTuple):
     """If set, this is an on-demand worker, which is trusted with that user's jobs alone."""
 
     @classmethod
-    def of_subject(cls, unit: str, name: str, grant: str, owner: str) -> "Identity":
+    def of_subject(cls, unit: str, name: str, grant: str, owner: str) -> Identity:
         if (unit == _ON_DEMAND) != bool(owner):
             raise ValueError("only an on-demand worker has an owner")
         return cls(Role.WORKER if owner else Role(unit), name, grant, owner)
@@ -55,7 +59,7 @@ class Identity(NamedTuple):
             raise ProtocolError(f"this certificate is good only for the worker {own}")
 
     @classmethod
-    def of_peer(cls, tls: ssl.SSLObject | ssl.SSLSocket) -> "Identity":
+    def of_peer(cls, tls: ssl.SSLObject | ssl.SSLSocket) -> Identity:
         subject = (tls.getpeercert() or {}).get("subject", ())
         fields = {part[0][0]: str(part[0][1]) for part in subject}
         try:
@@ -75,6 +79,8 @@ def credential_digest(certificate: str, trust: str) -> str:
 
 def tls_context(directory: str | os.PathLike[str], *, server: bool) -> ssl.SSLContext:
     """A context that presents the credential in `directory`, and trusts only its pool's CA."""
+    import ssl
+
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     context.check_hostname = False

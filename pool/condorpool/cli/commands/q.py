@@ -27,9 +27,11 @@ from condorpool.cli.selection_flags import (
     expression,
     limit_of,
 )
+from condorpool.client import ahead
 from condorpool.client.job_queue import ClusterSummary
 from condorpool.client.pool import Pool
 from condorpool.client.selection import WHOLE_CLUSTER, Selection, select
+from condorpool.client.stories import known_lost_workers, lost_workers_of, selected_among
 from condorpool.errors import Error
 from condorpool.job import JobId, Status, counted_as
 from condorpool.job.universe import runs_on_submitter
@@ -103,6 +105,7 @@ def main(argv: list[str]) -> int:
         _show_files(JobFiles(flags), selection, printer, arguments)
         return 0
     with chosen_pool(arguments) as pool:
+        ahead.use_agent(pool)
         schedds = _Schedds(pool, arguments.has("global", "submitter"), arguments.has("dag"))
         if arguments.has("better-analyze") and arguments.has(*_OF_SLOTS):
             _analyze(pool, schedds.widened(pool, selection), arguments)
@@ -205,13 +208,10 @@ class _Schedds:
 
 
 def _show_queue(pool: Pool, selection: Selection, arguments: Arguments) -> None:
+    ahead.prepare_listing(pool, _to_summarize(pool, selection, arguments))
     everyone = pool.totals()
     title = f"Schedd: {pool.schedd} : <{pool.profile.pool_name()}>"
-    workers = []
-    if everyone[Status.RUNNING]:
-        from condorpool.client.stories import known_lost_workers
-
-        workers = known_lost_workers(pool)
+    workers = known_lost_workers(pool)
     lost = {each.job for worker in workers for each in worker.jobs if each.reruns}
     if _show_table(pool, title, selection, arguments, lost):
         if selection.mine:
@@ -219,6 +219,21 @@ def _show_queue(pool: Pool, selection: Selection, arguments: Arguments) -> None:
         print(jobs.total_line("all users", everyone, disconnected=len(lost)), end="\n\n")
     if workers:
         _warn_of_lost_workers(pool, _with_nodes(pool, selection))
+
+
+def _to_summarize(pool: Pool, selection: Selection, arguments: Arguments) -> Iterator[Selection]:
+    """The summaries that `_show_queue` takes, unless a DAG is named or a worker is lost."""
+    if arguments.has("totals"):
+        yield selection
+    elif _is_by_batch(arguments):
+        yield from [Selection(selection.jobs), selection] if selection.jobs else [selection]
+    if selection.mine:
+        yield Selection(owners=[pool.user])
+
+
+def _is_by_batch(arguments: Arguments) -> bool:
+    by_job = arguments.has("nobatch", "dag", "limit", "aaf", *_VIEWS)
+    return arguments.has("batch") or not (by_job or is_turned_off("CONDOR_Q_DASH_BATCH_IS_DEFAULT"))
 
 
 def _total_line(whose: str, pool: "Pool | JobFiles", selection: Selection, lost: Set[JobId]) -> str:
@@ -232,13 +247,10 @@ def _total_of(whose: str, clusters: list[ClusterSummary], lost: Set[JobId]) -> s
 def _selected(ids: Set[JobId], pool: "Pool | JobFiles", selection: Selection) -> set[JobId]:
     if not (ids and isinstance(pool, Pool)):
         return set()
-    from condorpool.client.stories import selected_among
-
     return selected_among(pool, ids, selection)
 
 
 def _warn_of_lost_workers(pool: Pool, selection: Selection) -> None:
-    from condorpool.client.stories import lost_workers_of
     from condorpool.views.stories import lost_worker_lines
 
     sys.stdout.flush()
@@ -258,8 +270,7 @@ def _show_table(
     if arguments.has("totals"):
         print(_total_line("query", pool, selection, lost))
         return True
-    by_job = arguments.has("nobatch", "dag", "limit", "aaf", *_VIEWS)
-    if (by_job or is_turned_off("CONDOR_Q_DASH_BATCH_IS_DEFAULT")) and not arguments.has("batch"):
+    if not _is_by_batch(arguments):
         totals = _show_jobs(pool, selection, arguments, lost)
         if arguments.has("running", "idle"):
             return False

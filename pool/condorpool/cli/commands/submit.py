@@ -1,6 +1,7 @@
 """`condor_submit`: queue the jobs of a submit file."""
 
 from condorpool.cli.options import Command, Option
+from condorpool.client import ahead
 from condorpool.client.pool import connect
 
 COMMAND = Command(
@@ -51,7 +52,8 @@ def main(argv: list[str]) -> int:
             from condorpool.cli.submitting.queueing import detach
 
             return detach(pool, arguments)
-        pool.preconnect()  # the handshakes go on while the submit language is imported
+        ahead.use_agent(pool)
+        ahead.prepare_submit(pool)  # the pool answers while the submit language is imported
         from condorpool.cli.submitting.queueing import submit
 
         if arguments.has("detached-from"):

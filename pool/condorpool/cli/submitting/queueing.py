@@ -8,7 +8,6 @@ from itertools import count
 from condorpool.cli.options import Arguments, UsageError
 from condorpool.client import submission
 from condorpool.client.pool import Pool, connect
-from condorpool.client.prefetch import Prefetch
 from condorpool.client.profile import NoPool
 from condorpool.config import Config
 from condorpool.errors import Error
@@ -32,13 +31,13 @@ def submit(pool: Pool, arguments: Arguments) -> int:
         from condorpool.cli.submitting import detached
 
         detached.check_jobs(expansion.clusters, context, origin)
-    warnings = Prefetch(lambda: submission.match_warnings(pool, expansion.clusters))
+    warnings = submission.check_matches(pool, expansion.clusters)
     with TransferBar("Uploading") as bar:
         jobs = submission.queue(pool, expansion, bar.show)
     _report(expansion.clusters, arguments)
     _warn(jobs.warnings[len(expansion.warnings) :])
     with suppress(Error):  # the jobs are queued, with or without a negotiator
-        _warn(warnings.result())
+        _warn(warnings())
     if not (jobs and arguments.has("wait", "interactive")):
         return 0
     from condorpool.cli.submitting import waiting

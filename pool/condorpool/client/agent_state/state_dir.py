@@ -19,6 +19,7 @@ Each machine has its own for a schedd: `schedd-0` for the first, then `schedd-0.
     credentials/  the paths of the credential files that the agent sends again when they change
     detached/     what is known of copies on the access point: see `client.detached.copy`
     retrievals/   a file for each of those whose results are still to come
+    relay         the socket at which the agent lends its connections to tools: see `client.relay`
     journal       the batch that the courier is appending to logs and event files
 
 Because of `submit.lock`, an agent that decides to exit has seen every finished submit, and every
@@ -61,7 +62,7 @@ class StateDir:
     def directory(self) -> str:
         """The path of the directory, which need not exist yet."""
         taken = set()
-        for schedd, directory in _directories(self.profile):
+        for schedd, directory in all_directories(self.profile):
             with suppress(OSError):
                 if schedd == self.schedd and self._may_submit_through(directory):
                     return directory
@@ -243,10 +244,10 @@ def start_agents(profile: Profile, schedd: str) -> None:
 
 
 def _existing(profile: Profile) -> Iterator[StateDir]:
-    return (StateDir(profile, schedd, directory) for schedd, directory in _directories(profile))
+    return (StateDir(profile, schedd, directory) for schedd, directory in all_directories(profile))
 
 
-def _directories(profile: Profile) -> Iterator[tuple[str, str]]:
+def all_directories(profile: Profile) -> Iterator[tuple[str, str]]:
     """The state directories of every machine, each with its schedd."""
     for state in profile.states():
         try:

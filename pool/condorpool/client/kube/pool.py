@@ -1,10 +1,12 @@
 """A pool in Kubernetes, as one user reaches it."""
 
+from __future__ import annotations
+
 import os
-import ssl
 import threading
 import time
 from contextlib import AbstractContextManager, suppress
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -12,13 +14,16 @@ from condorpool.client.kube import cache
 from condorpool.client.kube.forward import Forward, forward_to
 from condorpool.client.kube.kubectl import Kubectl, KubectlError
 from condorpool.client.kube.objects import Pool, Secret
-from condorpool.client.profile import DIAL_TIMEOUT, name_in_credential
+from condorpool.client.profile import DIAL_TIMEOUT, certificates_in, name_in_credential
 from condorpool.errors import Error
 from condorpool.util import locks
 from condorpool.wire.address import COLLECTOR_PORT
 from condorpool.wire.blocking import BlockingConnection
 from condorpool.wire.errors import Unreachable
 from condorpool.wire.identity import CERTIFICATE, KEY, TRUST, Role, tls_context
+
+if TYPE_CHECKING:
+    import ssl
 
 RESOURCE = "condorpools.condorpool.dev"
 
@@ -43,7 +48,7 @@ class KubePool(msgspec.Struct, frozen=True):
     secret: str
     uid: str = ""
 
-    def is_same_as(self, other: "KubePool") -> bool:
+    def is_same_as(self, other: KubePool) -> bool:
         """Whether it is the same pool and credential, by whichever context.
 
         A pool that was deleted and made again in its cluster has a new uid, and the old queue.
@@ -124,6 +129,11 @@ class KubePool(msgspec.Struct, frozen=True):
             self.keep_credential(self._read_secret())
         with self._credential_locked():
             return tls_context(self._directory, server=False)
+
+    def certificates(self) -> bytes:
+        """Of the credential as it was last read, which every command does if that is not fresh."""
+        with self._credential_locked():
+            return certificates_in(self._directory)
 
     def has_fresh_credential(self) -> bool:
         return cache.is_fresh(self._mark)

@@ -84,6 +84,9 @@ class KubeProfile(Profile):
     def dial(self, role: Role, schedd: str = "") -> BlockingConnection:
         return self._ask(lambda pool: pool.dial(role, schedd))
 
+    def route(self, role: Role, schedd: str = "") -> bytes:
+        return self._ask(KubePool.certificates)
+
     def pin(self) -> str:
         return self._pin_in(self.state)
 

@@ -1,0 +1,230 @@
+"""The tools borrow the agent's connections, and work the same when they cannot."""
+
+import json
+import os
+import shutil
+import signal
+import stat
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+import condorpool
+from condorpool.agent import relay as agents_end
+from condorpool.client import relay
+from condorpool.client.agent_state.state_dir import StateDir
+from condorpool.client.relay import Borrow, RelayedConnection
+from condorpool.wire import codec
+from condorpool.wire.errors import Unreachable
+from condorpool.wire.identity import CERTIFICATE, KEY, Role
+from condorpool.wire.messages.queue import (
+    CountJobs,
+    NewCluster,
+    QueryJobs,
+    ReserveClusters,
+    Selection,
+    Stage,
+    Submit,
+)
+from tests.client.support import client, courier_pid, is_alive, kinds, post, until
+from tests.harness import wait_for
+
+pytestmark = pytest.mark.live
+
+HELD = "executable = script\ntransfer_input_files = input\nshould_transfer_files = YES\n"
+HELD += "log = log\nhold = true\nqueue"
+SPY = """
+import os, signal, sys
+from condorpool.cli.main import run
+from condorpool.wire import codec
+from condorpool.wire.frame_socket import FrameSocket
+
+def write(self, data, timeout, write=FrameSocket.write):
+    reader = codec.FrameReader()
+    tags = [frame.kind for frame in reader.feed(codec.GREETING + data) if frame.number]
+    write(self, data, timeout)
+    if tags:
+        writes.append(tags)
+    if tags == ["Submit"] and (victim := os.environ.pop("KILL_AT_SUBMIT", "")):
+        self.read(60)  # the answer, which is so lost
+        os.kill(int(victim), signal.SIGKILL)
+
+writes, FrameSocket.write = [], write
+status = run("condorpool", sys.argv[1:])
+modules = list(sys.modules)
+import json
+with open("spied", "w") as file:
+    json.dump({"writes": writes, "modules": modules}, file)
+sys.exit(status)
+"""
+LISTING = ["CountJobs", "QueryLostWorkers", "SummarizeJobs", "SummarizeJobs"]
+
+
+def spied(pool, *argv, **options):
+    """A tool's output, the requests in each of its writes, and the modules that it imported."""
+    done = pool.run(sys.executable, "-c", SPY, *argv, **options)
+    seen = json.loads((pool.work / "spied").read_text())
+    return done, seen["writes"], set(seen["modules"])
+
+
+def borrowed(profile, peer="schedd-0"):
+    return wait_for(lambda: relay.borrow(profile, peer))
+
+
+def hold_a_job(pool, user=None):
+    """So that the user's agent runs, and has a connection to spare for a submit's two daemons."""
+    pool.write("script", "#!/bin/sh\n", 0o755)
+    pool.write("input", os.urandom(100).hex())
+    pool.write("held.sub", HELD)
+    pool.run("condor_submit", "held.sub", user=user)
+    profile = condorpool.connect(pool.profile(user) if user else pool.layout.profile).profile
+    for peer in ("schedd-0", "negotiator"):
+        with borrowed(profile, peer):
+            borrowed(profile, peer).close()  # a second, as this one is given back a moment late
+    return profile
+
+
+@contextmanager
+def own_relay(pool, user):
+    """A relay in this process, for a user who has no agent."""
+    profile = condorpool.connect(pool.profile(user)).profile
+    (state_dir := StateDir(profile, "schedd-0")).mailbox()
+    with agents_end.Relay(state_dir, pytest.fail) as lender:
+        lender.start()
+        yield profile
+
+
+def test_beside_an_agent_the_tools_wait_once_and_twice_and_load_no_tls(pool):
+    hold_a_job(pool, "alice")
+    pool.write("input", "new")
+    done, writes, modules = spied(pool, "submit", "held.sub", user="alice")
+    assert "1 job(s) submitted" in done.stdout
+    assert writes == [["ReserveClusters"], ["CheckJobs"], ["Submit"]]
+    assert not modules & {"ssl", "threading"}
+    done, writes, modules = spied(pool, "q", user="alice")
+    assert "Total for alice: 2 jobs" in done.stdout
+    assert writes == [LISTING]
+    assert not modules & {"ssl", "threading"}
+    assert len(spied(pool, "q", "-nobatch", user="alice")[1]) == 2
+    assert wait_for(lambda: kinds(pool.work / "log").count("SUBMIT") == 2)
+
+
+def test_the_negotiators_warning_comes_through_the_agent(pool):
+    hold_a_job(pool)
+    pool.write("large.sub", "shell = true\nrequest_cpus = 999\nqueue")
+    done, _, modules = spied(pool, "submit", "large.sub")
+    assert "999" in done.stderr and "ssl" not in modules
+
+
+def test_without_an_agent_a_listing_is_still_asked_for_at_once(pool):
+    done, writes, modules = spied(pool, "q", user="nobody-yet")
+    assert "Total for nobody-yet: 0 jobs" in done.stdout
+    assert writes == [LISTING] and "ssl" in modules
+
+
+def test_a_stopped_agent_stops_no_tool(pool):
+    hold_a_job(pool)
+    os.kill(agent := courier_pid(pool), signal.SIGSTOP)
+    try:
+        pool.run("condor_submit", "held.sub")
+        assert "Total for all users: 2 jobs" in pool.run("condor_q").stdout
+    finally:
+        os.kill(agent, signal.SIGCONT)
+
+
+def test_an_agent_that_dies_with_the_answer_to_a_submit_leaves_the_job_queued_once(pool):
+    hold_a_job(pool)
+    env = pool.env | {"KILL_AT_SUBMIT": str(courier_pid(pool))}
+    done, writes, _ = spied(pool, "submit", "held.sub", env=env)
+    assert writes.count(["Submit"]) == 2 and "1 job(s) submitted" in done.stdout
+    assert len(pool.jobs()) == 2
+    assert wait_for(lambda: kinds(pool.work / "log").count("SUBMIT") == 2)
+
+
+def test_a_loan_outlasts_its_agents_work(pool):
+    profile, agent = hold_a_job(pool), courier_pid(pool)
+    socket = Path(post(pool).path(relay.SOCKET))
+    assert stat.S_IMODE(socket.stat().st_mode) == 0o600
+    with borrowed(profile) as connection:
+        cluster = connection.call(ReserveClusters())
+        connection.call(Stage([NewCluster(cluster, [{}], {"Cmd": "/bin/true"})]))
+        pool.clear()
+        wait_for(lambda: not socket.exists())
+        assert not any(connection.call(CountJobs()).values())
+    wait_for(lambda: not is_alive(agent))
+
+
+def test_only_a_tool_with_the_same_credential_and_release_gets_a_connection(pool, monkeypatch):
+    with own_relay(pool, "bob") as profile:
+        directory, route = StateDir(profile, "schedd-0").directory, profile.route(Role.COLLECTOR)
+        for request in (Borrow("schedd-0", b""), Borrow("schedd-0", route), Borrow("x", route)):
+            borrowed(profile).close()
+            with pytest.raises(Unreachable, match="closed"):
+                RelayedConnection(directory, request)
+        borrowed(profile).close()
+        monkeypatch.setattr(codec, "GREETING", codec.frame(codec.HELLO, 0, (codec.VERSION + 1, 1)))
+        assert relay.borrow(profile, "schedd-0") is None
+
+
+def test_a_credential_that_is_replaced_is_not_used_again(pool):
+    with own_relay(pool, "carol") as profile:
+        borrowed(profile).close()
+        for name in (KEY, CERTIFICATE):
+            shutil.copy(pool.profile("dave") / name, profile.directory)
+        with borrowed(profile) as connection:
+            cluster = connection.call(ReserveClusters())
+            connection.call(Submit([NewCluster(cluster, [{}], {"Cmd": "/x", "JobStatus": 5})]))
+    assert [job["Owner"] for job in pool.jobs()] == ["dave"]
+
+
+def test_what_a_tool_left_unfinished_does_not_reach_the_next(pool, monkeypatch):
+    monkeypatch.setattr(agents_end, "MAX_CONNECTIONS", 1)
+    client(pool).submit({"shell": "true", "hold": "true", "transfer_output_files": ""}, count=2000)
+    with own_relay(pool, "erin") as profile:
+        with borrowed(profile) as connection:
+            cluster = connection.call(ReserveClusters())
+            connection.call(Stage([NewCluster(cluster, [{}], {"Cmd": "/x", "JobStatus": 5})]))
+        with borrowed(profile) as connection:
+            connection.call(Submit([]))
+            next(connection.stream(QueryJobs(Selection())))
+        with borrowed(profile) as connection:
+            assert [sum(connection.call(CountJobs()).values()) for _ in range(2)] == [2000, 2000]
+
+
+def test_a_connection_is_lent_again_and_again(pool, monkeypatch):
+    monkeypatch.setattr(agents_end, "MAX_CONNECTIONS", 1)
+    monkeypatch.setattr(agents_end, "PROBE_INTERVAL", 0.01)
+    with own_relay(pool, "fay") as profile:
+        borrowed(profile).close()
+        monkeypatch.setattr(profile, "dial", lambda *_: pytest.fail("it dialled again"))
+        for _ in range(10):
+            with borrowed(profile) as connection:
+                assert not any(connection.call(CountJobs()).values())
+
+
+def test_a_silent_daemon_ends_the_loan(pool, monkeypatch):
+    with own_relay(pool, "gus") as profile:
+        with borrowed(profile) as connection:
+            connection.call(CountJobs())
+        pool.signal("schedd-0", signal.SIGSTOP)
+        try:
+            monkeypatch.setattr(agents_end, "PING_TIMEOUT", 0.2)
+            with borrowed(profile) as connection, pytest.raises(Unreachable, match="closed"):
+                connection.call(CountJobs())
+        finally:
+            pool.signal("schedd-0", signal.SIGCONT)
+
+
+def test_a_submit_outlasts_a_restart_of_the_schedd_under_the_agents_connection(pool):
+    hold_a_job(pool)
+    pool.write("pause", f"#!/bin/sh\ntouch paused\n{until('back')}\n", 0o755)
+    pool.write("slow.sub", f"include command : ./pause\n{HELD}")
+    with pool.on_terminal("condor_submit", "slow.sub") as shows:
+        wait_for((pool.work / "paused").exists)
+        pool.kill("schedd-0")
+        pool.start("schedd-0")
+        pool.write("back", "")
+        shows("1 job(s) submitted")
+    assert len(pool.jobs()) == 2
