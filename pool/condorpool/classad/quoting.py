@@ -15,16 +15,17 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from condorpool.errors import Error
+from condorpool.util.patterns import lazy_pattern
 
 if TYPE_CHECKING:
     from condorpool.classad import ClassAd
 
-_BARE_WORD = re.compile(r"[^ \t\r\n]+")
-_GROUP = re.compile(r"'((?:[^']++|'')*+)'")
-_WORD = re.compile(r"(?:[^ \t\r\n']++|'(?:[^']++|'')*+')++")
-_NEEDS_GROUP = re.compile(r"[ \t\r\n']")
-_DOUBLE_QUOTED = re.compile(r'"((?:[^"]++|"")*+)"')
-_BARE_DOUBLE_QUOTE = re.compile(r'(?<!\\)"')
+_BARE_WORD = lazy_pattern(r"[^ \t\r\n]+")
+_GROUP = lazy_pattern(r"'((?:[^']++|'')*+)'")
+_WORD = lazy_pattern(r"(?:[^ \t\r\n']++|'(?:[^']++|'')*+')++")
+_NEEDS_GROUP = lazy_pattern(r"[ \t\r\n']")
+_DOUBLE_QUOTED = lazy_pattern(r'"((?:[^"]++|"")*+)"')
+_BARE_DOUBLE_QUOTE = lazy_pattern(r'(?<!\\)"')
 
 
 class QuotingError(Error):

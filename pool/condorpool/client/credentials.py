@@ -6,7 +6,6 @@ ever read again: a schedd cannot ask for a file.
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -50,6 +49,8 @@ class Credentials:
     def note_in(self, state_dir: StateDir) -> None:
         """Have the agent renew the files."""
         for path in map(os.fsencode, self._files):
+            import hashlib  # it loads OpenSSL, which most submits can do without
+
             if not os.path.exists(note := state_dir.path(NOTED, hashlib.sha256(path).hexdigest())):
                 os.makedirs(state_dir.path(NOTED), 0o700, exist_ok=True)
                 replace_file(note, path)

@@ -1,9 +1,11 @@
 """Whether the pool can run the images that jobs name, asked before anything is uploaded."""
 
-import shlex
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
+from typing import TYPE_CHECKING
 
 from condorpool.classad import Attrs, ClassAd
 from condorpool.client.job_queue import JobQueue
@@ -12,9 +14,10 @@ from condorpool.errors import Error
 from condorpool.job.image_names import is_image_file
 from condorpool.job.images import APPTAINER_IMAGE, IMAGE_ATTRIBUTES, RESOLVED_IMAGE
 from condorpool.job.placement import SOURCES, placement
-from condorpool.submit import Cluster
-from condorpool.util.poller import Poller
 from condorpool.wire.settings import Settings
+
+if TYPE_CHECKING:
+    from condorpool.submit import Cluster
 
 PROBE_TIME = 15
 """Seconds after its start for which a worker outside a pod may not know its runtimes yet."""
@@ -88,6 +91,8 @@ def _lacks(pool: JobQueue, ability: str) -> bool:
 
     A worker that has just started may still be trying its runtimes, and is waited for.
     """
+    from condorpool.util.poller import Poller
+
     poller = Poller(PROBE_TIME, 0.25)
     with suppress(Error):
         while not poller.expired:
@@ -117,6 +122,8 @@ def _any(pool: JobQueue, constraint: str, *attributes: str) -> ClassAd | None:
 
 
 def _without_apptainer(job: ClassAd) -> str:
+    import shlex
+
     image = job.text("ContainerImageFullPath") or job.text(APPTAINER_IMAGE)
     name, source = "REGISTRY/NAME:TAG", shlex.quote(image)
     steps = [f"tar -C {source} -c . | podman import - {name}", f"podman push {name}"]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
+from codecs import BOM_UTF8
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -221,8 +222,8 @@ def _changed(path: str) -> int:
 
 def _read_options(path: str) -> Options:
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            options = msgspec.json.decode(file.read(), type=Options)
+        with open(path, "rb") as file:
+            options = msgspec.json.decode(file.read().removeprefix(BOM_UTF8), type=Options)
     except FileNotFoundError:
         return Options()
     except (OSError, ValueError) as error:

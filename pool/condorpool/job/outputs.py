@@ -13,6 +13,7 @@ from condorpool.classad import Attrs, ClassAd
 from condorpool.errors import Error
 from condorpool.job import STDERR, STDOUT
 from condorpool.job.urls import is_url, joined, split_query
+from condorpool.util.patterns import lazy_pattern
 
 STREAMS = {STDOUT: "Out", STDERR: "Err"}
 """The attribute that names each stream's file."""
@@ -27,7 +28,7 @@ PLACE_ATTRIBUTES = (
 )
 """All that `place_of` reads."""
 
-_REMAP = re.compile(r"((?:\\.|[^\\;=])*)=((?:\\.|[^\\;])*)")
+_REMAP = lazy_pattern(r"((?:\\.|[^\\;=])*)=((?:\\.|[^\\;])*)")
 
 
 class Place(NamedTuple):

@@ -6,7 +6,6 @@ earlier value at once. What a reference gives is never read for references again
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Mapping
 from typing import Final, NamedTuple
 
@@ -81,7 +80,8 @@ class Macros:
         return list(self._definitions.values())
 
     def copy(self) -> Macros:
-        twin = copy.copy(self)
+        twin = object.__new__(type(self))  # as `copy.copy`, which is slow to import
+        vars(twin).update(vars(self))
         twin._definitions = self._definitions.copy()
         return twin
 

@@ -1,7 +1,7 @@
 """Submit descriptions: from HTCondor's submit language to job ads.
 
 Reading a description talks to no pool, and changes no file. Patterns that few descriptions need
-are kept as text, since compiling them at import would slow every `condor_submit`.
+are compiled late, since compiling them at import would slow every `condor_submit`.
 """
 
 from condorpool.submit.context import Context

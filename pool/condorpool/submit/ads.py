@@ -14,10 +14,11 @@ from condorpool.submit.commands import is_custom_attribute
 from condorpool.submit.context import Context
 from condorpool.submit.notes import Notes, SubmitError
 from condorpool.submit.values import expression
+from condorpool.util.patterns import lazy_pattern
 
 NULL_FILE = "/dev/null"
 
-_ATTRIBUTE = re.compile(r"[A-Za-z_]\w*", re.A)
+_ATTRIBUTE = lazy_pattern(r"[A-Za-z_]\w*", re.A)
 _SET_BY_THE_SCHEDD = {"clusterid", "procid"}
 
 _NEW_JOB: Attrs = {

@@ -3,16 +3,16 @@
 The first job of a batch stands for all, since a mistake is made in the line and not in an item.
 """
 
-import re
 from collections.abc import Callable
 
 from condorpool.classad import Expr, Stored
 from condorpool.submit.batch import Batch, Setting
 from condorpool.submit.notes import Notes
+from condorpool.util.patterns import lazy_pattern
 from condorpool.util.suggest import nearest
 
-_ESCAPED = re.compile(r"\\.")
-_SHELL_HOME = re.compile(r"(?:^|[,=])\s*(?:~|\$HOME|\$\{HOME\})/")
+_ESCAPED = lazy_pattern(r"\\.")
+_SHELL_HOME = lazy_pattern(r"(?:^|[,=])\s*(?:~|\$HOME|\$\{HOME\})/")
 _CLOSE = 0.9
 """Stricter than for commands, since many real attributes are much alike."""
 _GAINED = """ExitCode ExitSignal HoldReason HoldReasonCode HoldReasonSubCode NumHolds MemoryUsage

@@ -8,6 +8,7 @@ from condorpool.job.in_place import IN_PLACE_ATTRIBUTES, runs_in_place
 from condorpool.submit.batch import Job
 from condorpool.submit.commands import UNIVERSES
 from condorpool.submit.direct import names_urls
+from condorpool.util.patterns import lazy_pattern
 
 MOVING_OUTPUTS = ("transfer_output_remaps", "output_directory")
 SHARED_INPUTS = ("transfer_common_input", "public_input_files")
@@ -20,8 +21,8 @@ _UNIVERSE_NEEDS = {
     "parallel": "machine_count",
     "vm": "vm_type",
 }
-_PATTERN = re.compile(r"[^\s,;]+")
-_SLASHES = re.compile("//+")
+_PATTERN = lazy_pattern(r"[^\s,;]+")
+_SLASHES = lazy_pattern("//+")
 _UNFIT_FOR_AN_AD = "[\n\ud800-\udfff]"
 
 

@@ -12,14 +12,15 @@ from typing import NamedTuple
 
 from condorpool.errors import Error
 from condorpool.submit import values
+from condorpool.util.patterns import lazy_pattern
 
 _STATEMENT = re.compile(r"queue(?:\s+|$)(.*)", re.I | re.S)
 _KEYWORD = re.compile(r"(?<![^\s,])(in|from|matching)(?=[\s(\[]|$)", re.I)
 _QUALIFIER = r"(?i)(files|dirs|any|table)(?:\s+|$|(?=[(\[]))"
 _SLICE = r"\[([-+\d\s]*+|[^\]:]*+:[^\]]*+)\](?:\s+|$|(?=\())"
 _NAME = r"(?a)[A-Za-z_][\w.]*"
-_WORD = re.compile(r"[^\s,]+")
-_FIELD_END = re.compile(r"[ \t]*,[ \t]*|[ \t]+")
+_WORD = lazy_pattern(r"[^\s,]+")
+_FIELD_END = lazy_pattern(r"[ \t]*,[ \t]*|[ \t]+")
 _UNIT_SEPARATOR = "\x1f"
 
 

@@ -8,17 +8,18 @@ from collections.abc import Callable, Mapping
 
 from condorpool.classad import Expr, Stored, parse, quoting
 from condorpool.errors import Error
+from condorpool.util.patterns import lazy_pattern
 
 Read = Callable[[str], Stored]
 
 KIB, MIB = 2**10, 2**20
 MAX_INTEGER = 2**63 - 1
 
-_QUANTITY = re.compile(r"\+?(\d{0,18})(?:\.(\d*))?\s*(?:([kmgt])(?:i?b?))?", re.I | re.A)
-_PLAIN_LITERAL = re.compile(r'"([^"\\]{0,4096})"|0|[1-9][0-9]{0,17}')
+_QUANTITY = lazy_pattern(r"\+?(\d{0,18})(?:\.(\d*))?\s*(?:([kmgt])(?:i?b?))?", re.I | re.A)
+_PLAIN_LITERAL = lazy_pattern(r'"([^"\\]{0,4096})"|0|[1-9][0-9]{0,17}')
 _VERSION = r"(?a)(\d{1,9})(?:\.(\d\d?))?"
 _LIMIT = r"(?a)[a-z_]\w*(\.[a-z_]\w*)?(:[\d.]+)?"
-_LIST_WORD = re.compile(r"[^\s,]+")
+_LIST_WORD = lazy_pattern(r"[^\s,]+")
 
 # The numbers are Linux's, since that is where the job runs, whatever the submitter's system.
 _SIGNALS = """HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT

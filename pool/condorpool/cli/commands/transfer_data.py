@@ -13,7 +13,7 @@ from condorpool.client.pool import Pool, connect
 from condorpool.client.selection import Selection, select
 from condorpool.errors import Error
 from condorpool.job.detached import DETACHED
-from condorpool.views.progress import TransferBar
+from condorpool.views.transfer_bar import TransferBar
 
 COMMAND = Command(
     "condor_transfer_data [OPTION...] [CLUSTER[.PROCESS]... | USER... | -all]",

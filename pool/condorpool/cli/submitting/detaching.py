@@ -15,7 +15,7 @@ from condorpool.client.pool import Pool
 from condorpool.client.profile import state_home
 from condorpool.errors import Error
 from condorpool.util import locks
-from condorpool.views.progress import TransferBar
+from condorpool.views.transfer_bar import TransferBar
 from condorpool.wire.errors import WireError
 
 _PATH_FLAGS = ("file", "config", "outfile_dir", "rescuefile")

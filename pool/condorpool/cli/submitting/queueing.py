@@ -13,7 +13,7 @@ from condorpool.config import Config
 from condorpool.errors import Error
 from condorpool.job import SPOOL_OUTPUT
 from condorpool.submit import Cluster, Context, Description, Expansion, dry_run_text
-from condorpool.views.progress import TransferBar
+from condorpool.views.transfer_bar import TransferBar
 
 MAX_DOTS = 60
 MAX_STDIN = 256 << 20
@@ -32,13 +32,15 @@ def submit(pool: Pool, arguments: Arguments) -> int:
 
         detached.check_jobs(expansion.clusters, context, origin)
     warnings = submission.check_matches(pool, expansion.clusters)
+    # Before the jobs are queued, it notes where their logs end.
+    jobs = submission.Submission(pool, expansion) if arguments.has("wait", "interactive") else None
     with TransferBar("Uploading") as bar:
-        jobs = submission.queue(pool, expansion, bar.show)
+        of_schedd = submission.send(pool, expansion.clusters, bar.show)
     _report(expansion.clusters, arguments)
-    _warn(jobs.warnings[len(expansion.warnings) :])
+    _warn(of_schedd)
     with suppress(Error):  # the jobs are queued, with or without a negotiator
         _warn(warnings())
-    if not (jobs and arguments.has("wait", "interactive")):
+    if not jobs:
         return 0
     from condorpool.cli.submitting import waiting
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 from typing import TYPE_CHECKING
 
 from condorpool.errors import Error
+from condorpool.util.patterns import lazy_pattern
 
 if TYPE_CHECKING:
     from condorpool.submit import Cluster
 
-_ABSOLUTE_TARGET = re.compile(r"=\s*(/[^;]*)")
+_ABSOLUTE_TARGET = lazy_pattern(r"=\s*(/[^;]*)")
 
 
 def destinations(clusters: list[Cluster]) -> list[str]:

@@ -43,8 +43,8 @@ class Directory(msgspec.Struct, frozen=True, array_like=True):
 
 def this_machine() -> Machine:
     try:
-        with open(MACHINE_ID, encoding="ascii", errors="ignore") as file:
-            machine_id = file.read().strip()
+        with open(MACHINE_ID, "rb") as file:
+            machine_id = file.read().decode("ascii", "ignore").strip()
     except OSError:
         machine_id = ""
     return Machine(machine_id, ascii(os.uname().nodename)[1:-1])

@@ -85,7 +85,7 @@ class StateDir:
         try:
             if not self._named and not (os.path.exists(self.path("id")) and self._adopt()):
                 self._create()
-            with open(self.path("id"), encoding="ascii") as file:
+            with open(self.path("id"), encoding="utf-8") as file:
                 return file.read()
         except OSError as error:
             raise Error(
