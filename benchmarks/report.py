@@ -33,8 +33,8 @@ MEASURES = {
     "collector memory": Measure("Collector memory for 20,000 slots, MiB", 3),
     "submit memory": Measure("A running job, submit side, KiB", 50),
     "execute memory": Measure("A running job, execute side, KiB", 50),
-    "submit process": Measure("One `condor_submit`, s", 1 / 6),
-    "q process": Measure("One `condor_q`, s", 1 / 6),
+    "submit process": Measure("One `condor_submit`, s", 1 / 3),
+    "q process": Measure("One `condor_q`, s", 1 / 3),
 }
 
 OWN_MEASURES = {

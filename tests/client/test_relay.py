@@ -1,11 +1,9 @@
 """The tools borrow the agent's connections, and work the same when they cannot."""
 
-import json
 import os
 import shutil
 import signal
 import stat
-import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -28,6 +26,7 @@ from condorpool.wire.messages.queue import (
     Stage,
     Submit,
 )
+from tests.client.spy import spied
 from tests.client.support import client, courier_pid, is_alive, kinds, post, until
 from tests.harness import wait_for
 
@@ -35,38 +34,7 @@ pytestmark = pytest.mark.live
 
 HELD = "executable = script\ntransfer_input_files = input\nshould_transfer_files = YES\n"
 HELD += "log = log\nhold = true\nqueue"
-SPY = """
-import os, signal, sys
-from condorpool.cli.main import run
-from condorpool.wire import codec
-from condorpool.wire.frame_socket import FrameSocket
-
-def write(self, data, timeout, write=FrameSocket.write):
-    reader = codec.FrameReader()
-    tags = [frame.kind for frame in reader.feed(codec.GREETING + data) if frame.number]
-    write(self, data, timeout)
-    if tags:
-        writes.append(tags)
-    if tags == ["Submit"] and (victim := os.environ.pop("KILL_AT_SUBMIT", "")):
-        self.read(60)  # the answer, which is so lost
-        os.kill(int(victim), signal.SIGKILL)
-
-writes, FrameSocket.write = [], write
-status = run("condorpool", sys.argv[1:])
-modules = list(sys.modules)
-import json
-with open("spied", "w") as file:
-    json.dump({"writes": writes, "modules": modules}, file)
-sys.exit(status)
-"""
 LISTING = ["CountJobs", "QueryLostWorkers", "SummarizeJobs", "SummarizeJobs"]
-
-
-def spied(pool, *argv, **options):
-    """A tool's output, the requests in each of its writes, and the modules that it imported."""
-    done = pool.run(sys.executable, "-c", SPY, *argv, **options)
-    seen = json.loads((pool.work / "spied").read_text())
-    return done, seen["writes"], set(seen["modules"])
 
 
 def borrowed(profile, peer="schedd-0"):
@@ -102,11 +70,11 @@ def test_beside_an_agent_the_tools_wait_once_and_twice_and_load_no_tls(pool):
     done, writes, modules = spied(pool, "submit", "held.sub", user="alice")
     assert "1 job(s) submitted" in done.stdout
     assert writes == [["ReserveClusters"], ["CheckJobs"], ["Submit"]]
-    assert not modules & {"ssl", "threading"}
+    assert not modules & {"ssl", "hashlib", "threading", "condorpool.userlog"}
     done, writes, modules = spied(pool, "q", user="alice")
     assert "Total for alice: 2 jobs" in done.stdout
     assert writes == [LISTING]
-    assert not modules & {"ssl", "threading"}
+    assert not modules & {"ssl", "hashlib", "threading", "condorpool.config"}
     assert len(spied(pool, "q", "-nobatch", user="alice")[1]) == 2
     assert wait_for(lambda: kinds(pool.work / "log").count("SUBMIT") == 2)
 

@@ -18,6 +18,7 @@ from condorpool.client.home import Use, choose, reconcile
 from condorpool.wire.errors import Unreachable
 from condorpool.wire.identity import CERTIFICATE, KEY, TRUST, Identity, Role
 from condorpool.wire.messages.collector import FindHome
+from tests.client.spy import spied
 from tests.harness import wait_for
 
 HELD = "executable = /bin/true\ntransfer_executable = false\nhold = true\nqueue"
@@ -178,6 +179,20 @@ def test_jobs_on_a_second_schedd_are_found_and_a_replaced_pod_too(pool, make_clu
     assert "cannot reach pod test-schedd-1" in cluster.run(f"condor_rm {id}", check=False).stderr
     cluster.kill("collector-0")
     cluster.run(f"condor_rm {id}")
+
+
+@pytest.mark.live
+def test_through_kubectl_a_submit_to_one_of_two_schedds_waits_only_twice(pool, make_cluster):
+    cluster = make_cluster("dot", schedds=2)
+    pool.write("held.sub", "executable = /bin/true\ntransfer_executable = false\nhold = true\n")
+
+    def requests_through_the_agent():
+        _, writes, modules = spied(pool, "submit", "log=log", "held.sub", "-q", env=cluster.env)
+        return "ssl" not in modules and [tag for tags in writes for tag in tags]
+
+    # The first three go before any answer is awaited, and so do the last two.
+    expected = ["GetSettings", "ReserveClusters", "FindHome", "CheckJobs", "Submit"]
+    assert wait_for(requests_through_the_agent) == expected
 
 
 @pytest.mark.live

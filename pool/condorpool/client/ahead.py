@@ -15,9 +15,14 @@ def use_agent(pool: Pool) -> None:
 
 
 def prepare_submit(pool: Pool) -> None:
-    """Begin on the connections. Over the agent's, a cluster id is asked for at once."""
+    """Begin on the connections. Over the agent's, a cluster id and the settings are asked for now.
+
+    Of several schedds, the id comes from the last home, while the collector says if it still is.
+    """
+    links = pool._links
+    links.ask_ahead_for_settings()
+    links.ask_ahead(pool._schedd or links.memory.home() or pool.schedd, [ReserveClusters()])
     pool.preconnect()
-    pool._links.ask_ahead(pool.schedd, [ReserveClusters()])
 
 
 def prepare_listing(pool: Pool, selections: Iterable[Selection]) -> None:

@@ -66,6 +66,12 @@ class Links:
             self._settings = told or self.profile.estimated_settings()
         return self._settings
 
+    def ask_ahead_for_settings(self) -> None:
+        if not self._settings and self._lent(COLLECTOR):
+            from condorpool.wire.messages.collector import GetSettings
+
+            self.ask_ahead(COLLECTOR, [GetSettings()])
+
     @cached_property
     def user(self) -> str:
         return self.profile.user()
@@ -237,7 +243,10 @@ class Links:
 
     @contextmanager
     def _using(self, lent: list[relay.RelayedConnection]) -> Iterator[BlockingConnection]:
-        connection = lent.pop()
+        try:
+            connection = lent.pop()
+        except IndexError:
+            raise Unreachable("another thread has taken the agent's connection") from None
         try:
             yield connection
         except Refused:

@@ -205,14 +205,6 @@ def expand(pool: JobQueue, description: Description, context: Context) -> Expans
     return expansion
 
 
-def queue(
-    pool: JobQueue, expansion: Expansion, progress: sending.Progress | None = None
-) -> Submission:
-    submission = Submission(pool, expansion)
-    submission.warnings += send(pool, expansion.clusters, progress)
-    return submission
-
-
 def reserve(pool: JobQueue, count: int = 1) -> int:
     """Reserve `count` cluster ids in a row, and return the first."""
     return sending.reserve(pool._links, pool.schedd, count)
@@ -254,7 +246,10 @@ def check_matches(pool: JobQueue, clusters: list[Cluster]) -> Callable[[], list[
 
 
 def submit(pool: JobQueue, description: Description) -> Submission:
-    return queue(pool, expand(pool, description, context_of(pool)))
+    expansion = expand(pool, description, context_of(pool))
+    submission = Submission(pool, expansion)
+    submission.warnings += send(pool, expansion.clusters)
+    return submission
 
 
 def _without_log(expansion: Expansion) -> set[JobId]:

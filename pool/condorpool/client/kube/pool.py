@@ -125,13 +125,12 @@ class KubePool(msgspec.Struct, frozen=True):
         return name_in_credential(self._directory)
 
     def tls(self) -> ssl.SSLContext:
-        if not self.has_fresh_credential():
-            self.keep_credential(self._read_secret())
+        self._refresh_credential()
         with self._credential_locked():
             return tls_context(self._directory, server=False)
 
     def certificates(self) -> bytes:
-        """Of the credential as it was last read, which every command does if that is not fresh."""
+        self._refresh_credential()
         with self._credential_locked():
             return certificates_in(self._directory)
 
@@ -143,6 +142,10 @@ class KubePool(msgspec.Struct, frozen=True):
             for file in (TRUST, KEY, CERTIFICATE):
                 cache.write(os.path.join(self._directory, file), secret.data.get(file, b""))
             cache.write(self._mark, b"")
+
+    def _refresh_credential(self) -> None:
+        if not self.has_fresh_credential():
+            self.keep_credential(self._read_secret())
 
     def _forget_credential(self) -> None:
         with suppress(FileNotFoundError):
