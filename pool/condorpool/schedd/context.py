@@ -3,12 +3,15 @@
 import asyncio
 import time
 from collections.abc import Callable
+from itertools import chain, islice
 
 from condorpool.classad.allowance import Allowances
 from condorpool.daemon.process import Daemon
 from condorpool.schedd.effects import Effects
+from condorpool.schedd.state.bulk import FEW_JOBS, BulkPauses
 from condorpool.schedd.state.clock import Clock
 from condorpool.schedd.state.jobs import Job
+from condorpool.schedd.state.journal import Changes
 from condorpool.schedd.state.memory import MemoryAccount
 from condorpool.schedd.state.schedd import ScheddState
 from condorpool.schedd.state.space import mebibytes
@@ -46,7 +49,8 @@ class Schedd:
         for name in self.store.input_sets():  # one may have been held only for a submission
             self.queue.release_input_set(name)
         self.effects = Effects(self.state, self.journal, self.store, reverse_connect)
-        self.committer.send = self.effects.send
+        self.pauses = BulkPauses()
+        self.committer.send = self._committed
         self.committer.measure = self._measure
         self.admissions: set[asyncio.Task[object]] = set()
         """Submissions that have arrived whole, and are not yet queued or refused."""
@@ -68,6 +72,25 @@ class Schedd:
         """Tell the spool's account what is on the volume now."""
         self.space.measured(self.volume.measure())
         self.space.committed(self.file.usage())
+
+    def _committed(self, changes: Changes) -> None:
+        self.effects.send(changes)
+        self.pauses.committed(self.queue.clock.steady())
+        jobs = islice(chain(changes.retired, changes.saved), FEW_JOBS)
+        for owner in {job.cluster.owner for job in jobs}:
+            self.note_step(owner)
+
+    def note_step(self, owner: str, is_submitting: bool = False) -> None:
+        """If this owner has few jobs, others' bulk work gives way to their next step."""
+        self.pauses.stepped(owner, self.jobs_of(owner) + is_submitting, self.queue.clock.steady())
+
+    def jobs_of(self, owner: str) -> int:
+        return self.queue.counts[owner].total() if owner in self.queue.counts else 0
+
+    async def give_way(self, owner: str) -> None:
+        """Call this between the pieces of an owner's bulk work."""
+        while pause := self.pauses.of_work(owner, self.queue.clock.steady()):
+            await asyncio.sleep(max(pause, 0.001))
 
     def read_manifest(self, name: str) -> list[File]:
         """Its latest files, whether or not they are on disk yet. An empty name has none."""

@@ -29,6 +29,8 @@ ENDED_SHARE = 0.1
 """So much of the volume may be taken by the graphs of DAGs that have left the queue."""
 EXPIRY_INTERVAL = 10.0
 MAX_HEADER = 16 << 10
+FEW_PARTS = 8
+"""An update with more is bulk work."""
 
 
 class DagGraphs:
@@ -49,6 +51,8 @@ class DagGraphs:
 
     async def _update(self, connection: Connection, request: UpdateDag) -> float:
         schedd, dag, header = self._schedd, request.cluster, pack(request.header)
+        if len(request.parts) > FEW_PARTS:
+            await schedd.give_way(connection.peer.name)
         owner = schedd.store.owner_of_dag(dag, request.journal)
         if owner is None or not may_change(connection.peer, owner):
             raise Error(f"job {dag}.0 is not this DAG's")

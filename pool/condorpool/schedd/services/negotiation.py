@@ -11,6 +11,7 @@ from operator import attrgetter
 from condorpool.job.images import is_for_on_demand
 from condorpool.schedd.context import Schedd
 from condorpool.schedd.state.autoclusters import Autocluster
+from condorpool.schedd.state.bulk import FEW_JOBS
 from condorpool.schedd.state.jobs import without_secrets
 from condorpool.util.backoff import Backoff
 from condorpool.util.timeslice import in_slices
@@ -45,6 +46,7 @@ class Negotiation:
         self._link: Connection | None = None
         self._dial: asyncio.Timeout | None = None
         self._news = asyncio.Event()
+        self._after_pause: asyncio.TimerHandle | None = None
         schedd.daemon.on_replaced(self._redial)
         schedd.committer.after_commit.append(self._check_for_news)
         routes.on(QueryDemand, self._query)
@@ -85,9 +87,26 @@ class Negotiation:
             self._news.clear()
             await self._send()
             if self._has_backlog():
-                async for _ in in_slices(self._state.sort_backlog()):
-                    await self._send()
-                self._news.set()
+                await self._sort_backlog()
+
+    async def _sort_backlog(self) -> None:
+        if not self._gives_way():
+            async for _ in in_slices(self._state.sort_backlog()):
+                await self._send()
+                if self._gives_way():
+                    return
+            self._news.set()
+
+    def _gives_way(self) -> bool:
+        """Whether the backlog is all bulk work, and is left until a pause has ended."""
+        schedd, owners = self._schedd, self._autoclusters.backlog.owners
+        pause = schedd.pauses.of_work("", schedd.queue.clock.steady())
+        if not (pause and owners) or min(map(schedd.jobs_of, owners)) <= FEW_JOBS:
+            return False
+        if self._after_pause:
+            self._after_pause.cancel()
+        self._after_pause = asyncio.get_running_loop().call_later(pause, self._news.set)
+        return True
 
     async def tick(self) -> None:
         while True:

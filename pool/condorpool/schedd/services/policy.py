@@ -58,7 +58,7 @@ class PeriodicPolicy:
             interval = schedd.daemon.config.integer("PERIODIC_EXPR_INTERVAL")
             if interval and time.monotonic() - last >= max(interval, spent / POLICY_SHARE):
                 last, lanes = time.monotonic(), defaultdict[Lane, list[Cluster]](list)
-                spent = await self._work(self._divide(lanes))
+                spent = await self._work(self._divide(lanes), "")
                 for lane in lanes.keys() - self._busy:
                     self._busy.add(lane)
                     schedd.daemon.spawn(self._serve(lane, lanes[lane], interval))
@@ -74,7 +74,7 @@ class PeriodicPolicy:
         """Make one pass. After a long one, rest for as long as the owner has that many jobs."""
         counts, began = self._schedd.queue.counts[lane.owner], time.monotonic()
         jobs = counts.total()
-        spent = await self._work(self._evaluate(lane, clusters))
+        spent = await self._work(self._evaluate(lane, clusters), lane.owner)
         clusters.clear()
         self._ask_workers()
         if (rest := spent / POLICY_SHARE) > interval:
@@ -86,7 +86,7 @@ class PeriodicPolicy:
             self._resting.remove(lane)
         self._busy.remove(lane)
 
-    async def _work(self, work: Iterator[float]) -> float:
+    async def _work(self, work: Iterator[float], owner: str) -> float:
         """Do it in slices, with the pauses that it yields. Returns the time that had no pause."""
         spent, resumed = 0.0, time.monotonic()
         with suppress(CannotStore):
@@ -95,6 +95,7 @@ class PeriodicPolicy:
                     spent += 0.0 if pause else time.monotonic() - resumed
                     await self._schedd.committer.flushed()
                     await asyncio.sleep(pause)
+                    await self._schedd.give_way(owner)
                     resumed = time.monotonic()
             spent += time.monotonic() - resumed
         return spent

@@ -54,6 +54,7 @@ class Submissions:
         self._require_open()
         if not 0 < request.count <= min(MAX_RESERVED, MAX_UNUSED - self._unused[owner]):
             raise Error(f"one may reserve {MAX_RESERVED} ids at once, and {MAX_UNUSED} in all")
+        self._schedd.note_step(owner, is_submitting=True)
         first, self._next = self._next, self._next + request.count
         self._reserved |= dict.fromkeys(ids := range(first, self._next), owner)
         self._unused[owner] += request.count
@@ -95,6 +96,7 @@ class Submissions:
     def _submit(self, connection: Connection, request: Submit) -> asyncio.Future[list[str] | None]:
         parts, self._staged[connection] = self._parts_of(connection), None
         self._take(parts, request)
+        self._schedd.note_step(parts.owner, is_submitting=True)
         release = self._transfers.take(connection, None)
         # Once begun, it is seen through even if the submitter goes away.
         task = asyncio.create_task(self._admit(parts, request))
@@ -133,6 +135,7 @@ class Submissions:
                 self._schedd.space.grow(room, admission.size)
                 await self._schedd.committer.write(partial(admission_writes, admission))
                 await run_sliced(self._add(admission))
+                self._schedd.note_step(admission.owner)
                 self._schedd.committer.notify()
         finally:
             self._schedd.space.release(room)

@@ -17,7 +17,6 @@ from condorpool.errors import Error
 from condorpool.schedd.context import Schedd
 from condorpool.schedd.services.access import may_change
 from condorpool.schedd.services.packed_files import PackedFiles
-from condorpool.schedd.state.bulk import BulkPauses
 from condorpool.schedd.state.jobs import Job
 from condorpool.schedd.state.journal import Link
 from condorpool.schedd.state.lifecycle import keeps_outputs
@@ -90,8 +89,6 @@ class Transfers:
         self._retention, self._packed = Retention(schedd.spool), PackedFiles(schedd)
         self._senders: dict[Link, _Sender] = {}
         self._waiting: dict[Reservation, Transfer] = {}
-        self._pauses = BulkPauses()
-        schedd.committer.after_commit.append(lambda: self._pauses.committed(self._now()))
         routes.on(MissingBlobs, self._missing)
         routes.on(WriteBlob, self._write)
         routes.on(ReadBlob, self._read)
@@ -323,10 +320,10 @@ class Transfers:
             if is_last:
                 del transfer.uploads[name], transfer.written[upload]
                 sender.uploads -= 1
-        await self._give_way(request.offset)
+        await self._give_way(transfer.room.owner, request.offset)
 
-    async def _give_way(self, offset: int) -> None:
-        while pause := self._pauses.pause(offset, self._now()):
+    async def _give_way(self, owner: str, offset: int) -> None:
+        while pause := self._schedd.pauses.of_chunk(owner, offset, self._now()):
             await asyncio.sleep(max(pause, 0.001))
 
     def _begin(self, sender: _Sender, transfer: Transfer, name: str, size: int) -> None:
@@ -384,7 +381,8 @@ class Transfers:
     async def _read(self, connection: Connection, request: ReadBlob) -> bytes:
         if not 0 < request.size <= LARGE_CHUNK:
             raise ProtocolError("no chunk has such a size")
-        await self._give_way(request.offset)
+        owner = self._owner(connection, request.attempt, request.owner)
+        await self._give_way(owner, request.offset)
         name, file = self._locate(connection, request)
         offset, size = request.offset, request.size
         if file and file.pack:

@@ -93,6 +93,11 @@ class Backlog:
     def __bool__(self) -> bool:
         return bool(self._by_owner)
 
+    @property
+    def owners(self) -> Set[str]:
+        """Those who have a turn."""
+        return self._by_owner.keys()
+
     def add(self, cluster: Cluster) -> None:
         if cluster.jobs:
             lines = self.paused if cluster.owner in self.paused else self._by_owner
