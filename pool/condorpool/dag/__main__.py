@@ -6,6 +6,7 @@ directory. It notes the journal's path in that file, since a restored queue may 
 An agent that was started before an upgrade runs this command too, so keep its form.
 """
 
+import gc
 import os
 import sys
 import time
@@ -100,4 +101,5 @@ def _may_go_on(pool: Pool, cluster: int, journal: str) -> bool:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(50_000)  # at the default, collecting doubles the time to load a huge DAG
     main(sys.argv[1], int(sys.argv[2]), sys.argv[3])

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -22,6 +23,7 @@ from condorpool.macros import read_file
 from condorpool.submit import Cluster, Context, Description
 from condorpool.submit.commands import UNIVERSES
 from condorpool.userlog.reader import LogReader
+from condorpool.util.priority import renice_if_long
 
 MAX_RESCUE_FILES = 999
 """The ceiling of `DAGMAN_MAX_RESCUE_NUM`. The last file is written over, again and again."""
@@ -43,17 +45,19 @@ def launch(
     parent: int = 0,
     keep_submit_file: bool = False,
     inserted: Mapping[str, str] = {},
+    may_renice: bool = False,
 ) -> Plan:
     """Prepare a run, which begins when its `job_of` is submitted.
 
     The caller makes sure that the DAG is not in the queue. A run of it that was cut off, as when
     its pool went away, first becomes a rescue file. `inserted` is the part of the environment
-    that `FILE.condor.sub` is to name.
+    that `FILE.condor.sub` is to name. With `may_renice`, a huge DAG is read at a lower priority.
     """
     paths = Paths.of(options, context.cwd)
     if not _is_utf8(context.cwd + paths.out + paths.base):
         raise DagError(f"the name {paths.base!r} is not UTF-8")
-    parser, knobs = _read(options, context)
+    read = partial(_read, options, context)
+    parser, knobs = renice_if_long(read) if may_renice else read()
     dag, limits = parser.dag, knobs.limits()
     auto_rescue = knobs.boolean("DAGMAN_AUTO_RESCUE", options.auto_rescue)
     most = min(knobs.count("DAGMAN_MAX_RESCUE_NUM"), MAX_RESCUE_FILES)

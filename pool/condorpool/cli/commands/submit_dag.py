@@ -182,6 +182,7 @@ def _launch(pool: Pool, options: Options, arguments: Arguments, from_file: bool)
         may_repeat=options.force or arguments.has("autorescue") or from_file,
         keep_submit_file=from_file,
         inserted=_inserted(arguments),
+        may_renice=True,
     )
     if origin := arguments.value("detached-from"):
         from condorpool.cli.submitting import detached
