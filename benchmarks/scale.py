@@ -6,7 +6,7 @@ the collector lists every worker, and the negotiator knows them all. Last, a few
 which takes a new match and a new reverse connection.
 
 `schedds`: the same users, jobs and workers with one schedd and with four. A first round, which
-makes the connections, does not count.
+makes most of the connections, does not count.
 """
 
 import argparse
