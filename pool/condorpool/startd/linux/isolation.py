@@ -177,10 +177,14 @@ def _entries(directory: str) -> set[str]:
 
 
 def _in_a_thread(work: Callable[[], T]) -> T:
-    """Wait for `work` in a new thread. `threading` would double the cost, on every job."""
+    """Wait for `work` in a new thread. `threading` would double the cost, on every job.
+
+    A pipe wakes us on the core that the thread is leaving. A lock would often wake us on the one
+    where its job has just begun to run.
+    """
     results: list[T] = []
     errors: list[BaseException] = []
-    done = _thread.allocate_lock()
+    reading, writing = os.pipe()
 
     def run() -> None:
         try:
@@ -188,11 +192,14 @@ def _in_a_thread(work: Callable[[], T]) -> T:
         except BaseException as error:
             errors.append(error)
         finally:
-            done.release()
+            os.write(writing, b"\0")
 
-    done.acquire()
-    _thread.start_new_thread(run, ())
-    done.acquire()
+    try:
+        _thread.start_new_thread(run, ())
+        os.read(reading, 1)
+    finally:
+        os.close(reading)
+        os.close(writing)
     if errors:
         raise errors.pop()
     return results[0]
