@@ -12,6 +12,7 @@ from benchmarks import __main__ as comparison
 from benchmarks import (
     broker,
     careless,
+    commands,
     dag,
     dashboard,
     growth,
@@ -52,6 +53,7 @@ TINY = {
         "LARGE_BYTES": 1000,
     },
     transfers: {"FILES": 20, "LARGE_BYTES": 100_000},
+    commands: {"RUNS": 1, "WARM_UP": 0, "PAUSE": 0},
     growth: {"CORES": 20},
     invalidation: {"REMOVALS": 5, "ROUNDS": 1},
     recovery: {"FROZEN": 1},
@@ -63,6 +65,7 @@ MEASURES = {
     "inputs": {"many inputs"},
     "large": {"large file"},
     "small": {"start", "q process", "submit process"},
+    "round trips": set(commands.COMMANDS),
     "queue": {"queue", "q summary", "restart"},
     "stream": {"first ad", "update"},
     "collect": {"crowd's first ad", "crowd's update", "collector memory"},
@@ -100,7 +103,7 @@ def test_the_comparison(monkeypatch, capsys):
 def test_a_workload(name):
     require_full_isolation()
     figures = sides.Ours.host(work.WORKLOADS[name].run, cpus=4)
-    assert figures.keys() == MEASURES[name] <= report.MEASURES.keys()
+    assert figures.keys() == MEASURES[name] <= (report.MEASURES | report.OWN_MEASURES).keys()
     assert_figures(figures.values(), len(MEASURES[name]))
 
 

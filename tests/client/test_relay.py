@@ -79,6 +79,17 @@ def test_beside_an_agent_the_tools_wait_once_and_twice_and_load_no_tls(pool):
     assert wait_for(lambda: kinds(pool.work / "log").count("SUBMIT") == 2)
 
 
+@pytest.mark.parametrize(("size", "is_relayed"), [(600_000, True), (2 << 20, False)])
+def test_only_a_small_upload_goes_through_the_agent(pool, size, is_relayed):
+    hold_a_job(pool)
+    (pool.work / "data").write_bytes(data := os.urandom(size))
+    job = "shell = cp data copy\ntransfer_input_files = data\nshould_transfer_files = YES\nqueue"
+    done, _, modules = spied(pool, "submit", "-terse", input=job)
+    assert ("ssl" not in modules) == is_relayed
+    pool.finished(int(done.stdout.partition(".")[0]))
+    assert (pool.work / "copy").read_bytes() == data
+
+
 def test_the_negotiators_warning_comes_through_the_agent(pool):
     hold_a_job(pool)
     pool.write("large.sub", "shell = true\nrequest_cpus = 999\nqueue")
