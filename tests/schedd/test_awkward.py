@@ -34,7 +34,7 @@ HALF_A_LETTER = 'substr("é", 0, 1)'
 class Rig:
     """A schedd's state, its disk, and its link to one worker."""
 
-    serial = 1
+    serial, congested = 1, False
 
     def __init__(self):
         self.now, self.ids, self.manifests, self.starts, self.closed = 0.0, count(1), {}, [], ""

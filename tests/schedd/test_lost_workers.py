@@ -76,6 +76,8 @@ def test_only_the_holder_of_the_volume_renews_leases(is_held, error):
 class Node:
     """A worker and its link. It grants every claim for which it has a slot."""
 
+    congested = False
+
     def __init__(self, rig, name, slots):
         self.rig, self.name, self.slots, self.token = rig, name, slots, ""
         self.crashes = 0

@@ -5,14 +5,16 @@ from collections import deque
 import pytest
 
 from condorpool.classad import Expr
+from condorpool.config import Config
 from condorpool.job import Status
 from condorpool.schedd.state.claims import PIPELINE_TIME
+from condorpool.schedd.state.schedd import ScheddState
 from condorpool.schedd.state.suspects import CRASHES
 from condorpool.startd import events
 from condorpool.startd.state.attempts import MAX_QUEUE_TIME
 from condorpool.wire.incarnation import incarnation
 from condorpool.wire.messages import worker as wire
-from condorpool.wire.messages.files import File
+from condorpool.wire.messages.files import MAX_INLINE, MAX_INLINE_TOTAL, File
 from condorpool.wire.messages.negotiator import Proposal, Proposals, RetireClaims
 from condorpool.wire.messages.queue import Act, Edit, Selection
 from tests.schedd.test_awkward import Rig
@@ -164,6 +166,32 @@ def test_large_outputs_end_the_sending_ahead(pair):
     assert pair.ahead == pair.jobs[5:7]
 
 
+def test_results_with_many_small_files_do_not_pile_up_on_a_slow_link():
+    pair, files = Pair(), [File(str(n), data=bytes(MAX_INLINE)) for n in range(6)]
+    for _ in range(15):
+        pair.finish(files=files)
+        pair.exchange()
+    assert 0 < len(pair.ahead) * len(files) * MAX_INLINE <= MAX_INLINE_TOTAL
+
+
+def test_nothing_is_added_to_a_link_that_is_behind_but_what_a_free_slot_needs(pair):
+    pair.congested = True
+    pair.run_jobs(6)
+    assert (pair.procs_begun, pair.ahead) == (list(range(10)), [])
+
+
+@pytest.mark.parametrize(("max_idle", "ahead"), [(1, 0), (5, 2)])
+def test_one_claim_does_not_take_the_few_idle_jobs_that_others_need(max_idle, ahead):
+    pair = Pair(JOB | {"JobMaterializeMaxIdle": max_idle})
+    pair.propose()
+    claims = list(pair.worker.state.machine.claims.values())
+    for turn in range(20):
+        pair.running = claims[turn % 2].running
+        pair.run_jobs(1)
+        assert len(pair.state.claims) == 2
+    assert len(pair.ahead) == ahead
+
+
 @pytest.mark.parametrize("own", [{"Args": "$$(Name)"}, {"DeferralTime": 1, "DeferralWindow": 9999}])
 def test_a_job_that_depends_on_its_slot_or_its_time_waits_for_a_free_claim(own):
     pair = Pair(procs=[{}, {}, {}, own, {}])
@@ -254,6 +282,43 @@ def test_a_job_that_had_its_turn_unreported_is_timed_from_then(pair):
     pair.wait(10)
     pair.reconnect()
     assert (job.status, job.ad["JobCurrentStartDate"]) == (Status.RUNNING, began)
+
+
+def test_a_schedd_that_reads_late_does_not_shorten_a_job(pair):
+    pair.finish()
+    began, job = pair.now, pair.jobs[4]
+    pair.finish(10)
+    pair.now += 15
+    pair.exchange()
+    times = "JobCurrentStartDate", "RemoteWallClockTime", "CompletionDate"
+    assert [job.ad[name] for name in times] == [began, 10, began + 10]
+
+
+def test_a_job_does_not_execute_before_its_start(pair):
+    pair.worker.now = pair.now + 0.98
+    for _ in range(2):
+        pair.finish()
+    pair.now += 1
+    pair.exchange()
+    assert pair.jobs[4].ad["JobCurrentStartExecutingDate"] == pair.jobs[4].ad["JobCurrentStartDate"]
+
+
+def test_a_hold_of_a_queued_job_is_told_as_part_of_no_attempt(pair):
+    pair.act(pair.jobs[5], "hold")
+    assert [(each.event.kind, each.event.attempt) for each in pair.journal.changes.stories] == [
+        ("held", 0)
+    ]
+
+
+def test_an_attempt_with_old_arguments_is_stopped_even_after_a_restart(pair):
+    pair.finish()
+    job = pair.jobs[4]
+    pair.state.edit(job, Edit(Selection(), {"Args": "new"}))
+    pair.commit()
+    pair.state = ScheddState("s", Config([]), pair.journal, pair.queue.clock)
+    pair.state.recover([(job.cluster, [each for each in pair.jobs if each.run])], [])
+    pair.reconnect()
+    assert (job.status, job.run, job.ad["NumShadowStarts"]) == (Status.IDLE, None, 1)
 
 
 def test_queued_jobs_of_a_silent_worker_wait_out_the_lease_and_count_as_tried(pair):

@@ -30,7 +30,7 @@ QUEUE_GROWTH = 100_000
 class Connection:
     """The schedd's end of a connection."""
 
-    version = VERSION
+    version, congested = VERSION, False
 
     def __init__(self, world, peer):
         self.world, self.peer, self.serial = world, peer, next(world.serials)

@@ -7,7 +7,7 @@ from condorpool.classad import Attrs, ClassAd
 from condorpool.job.images import WANT_OWN_WORKER
 from condorpool.schedd.state.jobs import Cluster, Job
 from condorpool.schedd.state.journal import Link
-from condorpool.wire.messages.files import Attempt, blobs_of
+from condorpool.wire.messages.files import MAX_INLINE_TOTAL, Attempt, blobs_of, inline_size
 from condorpool.wire.messages.worker import JobEnded
 
 StopReason = Literal["vacate", "hold", "remove"]
@@ -92,14 +92,16 @@ class Claim:
     def adjust_window(self, result: JobEnded) -> None:
         """It grows by one with each short job, and so doubles in a round trip.
 
-        Outputs that are sent apart from their result take time too, and could pile up.
+        Outputs could pile up on a slow link. So none that are sent apart from their results are
+        made ahead, and of the others no more than one result may carry.
         """
         duration = result.duration
         if result.outcome != "exited" or duration is None or any(blobs_of(result.outputs)):
             self.window = 0
         else:
             covering = int(PIPELINE_TIME / duration) if duration > 0.001 else self.max_queued
-            self.window = min(self.window + 1, covering, self.max_queued)
+            fitting = MAX_INLINE_TOTAL // (inline_size(result.outputs) or 1)
+            self.window = min(self.window + 1, covering, fitting, self.max_queued)
 
 
 @dataclass(eq=False, slots=True)

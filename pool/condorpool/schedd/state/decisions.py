@@ -85,7 +85,8 @@ class Decisions:
             self._journal.changes.stories.append(entry)
 
     def _event(self, job: Job, kind: str, text: str) -> StoryEvent:
-        return StoryEvent(self._queue.now, kind, _brief(text), job.run.number if job.run else 0)
+        number = job.run.number if job.run and not job.is_ahead else 0
+        return StoryEvent(self._queue.now, kind, _brief(text), number)
 
     def _ended(self, job: Job, attempt: JobAttempt, stderr: bytes | None) -> None:
         attempt.reason = _brief(attempt.reason)

@@ -16,7 +16,7 @@ from condorpool.classad import Attrs, ClassAd, matches
 from condorpool.classad.allowance import TOO_COSTLY, Allowances
 from condorpool.classad.budget import METER
 from condorpool.errors import Error
-from condorpool.job import HoldCode
+from condorpool.job import HoldCode, Status
 from condorpool.job.deferral import has_deferral
 from condorpool.job.images import slot_accepts
 from condorpool.job.match import expand_match, match_record
@@ -219,10 +219,10 @@ class Dispatcher:
             if not claim.is_busy:
                 self.release(claim, "released" if claim.state == "active" else "refused")
 
-    def dequeued(self, worker: Worker, attempt: Attempt, is_late: bool = False) -> None:
+    def dequeued(self, worker: Worker, attempt: Attempt) -> None:
         if (activation := worker.attempts.get(attempt)) and activation.job.is_ahead:
             activation.claim.since = self._now()
-            self._lifecycle.dequeued(activation.job, is_late)
+            self._lifecycle.dequeued(activation.job)
 
     def returned(self, worker: Worker, attempts: list[Attempt]) -> None:
         """The last is taken back first, so that they keep their order."""
@@ -387,14 +387,23 @@ class Dispatcher:
             self._fill_window(claim, slot)
 
     def _fill_window(self, claim: Claim, slot: ClassAd) -> None:
+        if (link := claim.worker.link) is None or link.congested:
+            return
         while len(claim.activations) <= claim.window and (job := self._next_job(claim, slot)):
-            if not (claim.shares_with(job) and _may_go_ahead(job)):
+            if not (claim.shares_with(job) and _may_go_ahead(job)) or self._is_scarce(job):
                 return
             run = self._new_run(claim, job)
             as_running = self._lifecycle.send_ahead(job, run, slot)
             attempt = self._attach(claim, job, run)
             start = StartJob(claim.id, attempt, run.lease, job.own() | as_running, is_ahead=True)
             self.send(claim.worker, PendingStart(start, *job.input_manifests, "", ()))
+
+    def _is_scarce(self, job: Job) -> bool:
+        """Half of the idle jobs that `max_idle` lets in stay in line, or other claims would end."""
+        if not (job.cluster.deferred and job.idle_list):
+            return False
+        others = self._queue.autoclusters.by_id[job.idle_list.autocluster].idle - 1
+        return 2 * others < job.cluster.counts[Status.IDLE]
 
     def _next_job(self, claim: Claim, slot: ClassAd) -> Job | None:
         if len(claim.suits) > _MAX_VERDICTS:
@@ -498,7 +507,8 @@ def _may_start(worker: Worker, slot: ClassAd, autocluster: Autocluster) -> bool:
 
 
 def _as_it_counts(job: Job, result: JobEnded) -> JobEnded:
-    """An attempt with files that have since changed is an eviction, however it ended."""
+    """An attempt whose job or files have since changed is an eviction, however it ended."""
     if job.run and job.run.is_outdated:
-        return replace(result, outcome="evicted", reason="The job's files changed", hold_code=0)
+        reason = "The job or its files were changed after it was sent"
+        return replace(result, outcome="evicted", reason=reason, hold_code=0)
     return result

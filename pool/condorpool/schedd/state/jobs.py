@@ -72,7 +72,7 @@ class Run(msgspec.Struct, frozen=True, omit_defaults=True):
     ended: int = 0
     """When its processes ended, once that is known."""
     is_outdated: bool = False
-    """Whether the job's files have changed since it started, so that it cannot end the job."""
+    """Whether the job or its files changed after it was sent, so that it cannot end the job."""
     disconnected: bool = False
     """Whether the job's log says that its worker is disconnected."""
     ahead: Ahead | None = None

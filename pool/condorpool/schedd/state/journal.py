@@ -26,6 +26,9 @@ class Link(Protocol):
     serial: int
     """Higher for one that was made later."""
 
+    @property
+    def congested(self) -> bool: ...
+
     def send(self, message: Message) -> None: ...
 
     def close(self, reason: str) -> None: ...

@@ -198,7 +198,7 @@ class Leases:
         for attempt in sorted(worker.attempts.keys() - set(held)):
             self._lose(worker.attempts[attempt], "its worker no longer has it")
         for attempt in worker.attempts:
-            self._dispatcher.dequeued(worker, attempt, is_late=True)
+            self._dispatcher.dequeued(worker, attempt)
 
     def _take_back(self, worker: Worker, attempts: Iterable[Attempt]) -> None:
         """The worker says that it does not have these, so those sent ahead have not started."""
@@ -208,12 +208,14 @@ class Leases:
                 self._end_if_unused(activation.claim)
 
     def _repeat_stop(self, activation: Activation) -> None:
-        worker, status = activation.claim.worker, activation.job.status
+        worker, status, run = activation.claim.worker, activation.job.status, activation.job.run
         if activation.stop:
             self._dispatcher.send(worker, StopJob(activation.attempt, *activation.stop))
         elif counted_as(status) != Status.RUNNING:  # before a restart
             why: StopReason = "remove" if status == Status.REMOVED else "hold"
             self._dispatcher.send(worker, StopJob(activation.attempt, why))
+        elif run and run.is_outdated:
+            self._dispatcher.send(worker, StopJob(activation.attempt, "vacate", fast=True))
 
     def _renew(self, worker: Worker, link: Link, message: Renew) -> None:
         worker.heard = self._now()
@@ -258,7 +260,7 @@ class Leases:
     def _lose(self, activation: Activation, reason: str, crash: Crash | None = None) -> None:
         """A job that was sent ahead may have had its turn unreported, so that counts as one."""
         if (job := activation.job).run:
-            self._lifecycle.dequeued(job)
+            self._lifecycle.dequeued(job, is_certain=False)
             self._lifecycle.lost(job, reason, crash)
         self._dispatcher.detach(activation)
         self._end_if_unused(activation.claim)

@@ -57,10 +57,14 @@ class Lifecycle:
         self._queue.set_run(job, replace(run, ahead=Ahead(now, of_slot)))
         return _of_run(job.ad, run, now) | of_slot | status_attrs(Status.IDLE, Status.RUNNING, now)
 
-    def dequeued(self, job: Job, is_late: bool = False) -> None:
-        """A job that was sent ahead has had its turn, which was within a second of its sending."""
+    def dequeued(self, job: Job, is_certain: bool = True) -> None:
+        """A job that was sent ahead has had its turn, which was within a second of its sending.
+
+        One that only may have had it is charged no time.
+        """
         if (run := job.run) and (ahead := run.ahead):
-            when = ahead.sent if is_late else self._queue.now
+            now = self._queue.now
+            when = ahead.sent if is_certain and now - ahead.sent > REPORT_DELAY else now
             self._begin(job, replace(run, ahead=None), ahead.of_slot, when)
 
     def returned(self, job: Job) -> None:
@@ -83,7 +87,8 @@ class Lifecycle:
     def started(self, job: Job, time: float) -> None:
         if job.run and not job.run.started:
             job.run = replace(job.run, started=True)
-            attrs = _added(job.ad, NumJobStarts=1) | {"JobCurrentStartExecutingDate": int(time)}
+            began = max(int(time), job.ad.integer("JobCurrentStartDate"))
+            attrs = _added(job.ad, NumJobStarts=1) | {"JobCurrentStartExecutingDate": began}
             self._queue.update(job, attrs)
             self._queue.post(job, EventKind.EXECUTE)
 
