@@ -61,6 +61,7 @@ TINY = {
 }
 MEASURES = {
     **{name: {name} for name in ("files 8", "match", "invalidate")},
+    "far": {"far rate"},
     "outputs": {"many outputs"},
     "inputs": {"many inputs"},
     "large": {"large file"},
