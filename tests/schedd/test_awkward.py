@@ -16,10 +16,10 @@ from condorpool.schedd.effects import Effects
 from condorpool.schedd.state.admission import Admission
 from condorpool.schedd.state.claims import Worker
 from condorpool.schedd.state.clock import Clock
-from condorpool.schedd.state.dispatcher import MIN_LEASE
 from condorpool.schedd.state.jobs import DEFERRED
 from condorpool.schedd.state.journal import Journal
 from condorpool.schedd.state.schedd import ScheddState
+from condorpool.schedd.state.starts import MIN_LEASE
 from condorpool.schedd.storage.writes import admission_writes, change_writes
 from condorpool.wire.codec import frame
 from condorpool.wire.incarnation import incarnation

@@ -2,9 +2,6 @@
 
 No job is tied to a claim before the worker has granted it, so a worker that never answers holds
 nothing up. Once a start is sent, the job is that worker's until `leases` proves otherwise.
-
-A job that is sent ahead stays idle until its worker says that it has had its turn. Only first
-attempts are, and only behind short jobs of their own cluster.
 """
 
 from collections.abc import Iterator
@@ -12,25 +9,21 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from condorpool.classad import Attrs, ClassAd, matches
+from condorpool.classad import ClassAd
 from condorpool.classad.allowance import TOO_COSTLY, Allowances
 from condorpool.classad.budget import METER
-from condorpool.errors import Error
-from condorpool.job import HoldCode, Status
-from condorpool.job.deferral import has_deferral
-from condorpool.job.images import slot_accepts
-from condorpool.job.match import expand_match, match_record
+from condorpool.job import HoldCode
 from condorpool.schedd.state.autoclusters import ACCOUNTING, Autocluster
 from condorpool.schedd.state.claims import Activation, Claim, StopReason, Worker
-from condorpool.schedd.state.deferrals import check_timers, delay_of
+from condorpool.schedd.state.deferrals import check_timers
 from condorpool.schedd.state.demand import DemandReport
-from condorpool.schedd.state.jobs import SECRET, Job, Run
-from condorpool.schedd.state.journal import PendingStart
+from condorpool.schedd.state.jobs import Job
 from condorpool.schedd.state.lifecycle import Lifecycle
 from condorpool.schedd.state.on_demand import checked_grant
 from condorpool.schedd.state.policy import Policy, Verdict
 from condorpool.schedd.state.queue import Queue
-from condorpool.schedd.state.suspects import limit_of, may_join
+from condorpool.schedd.state.starts import Starts
+from condorpool.schedd.state.suspects import may_join
 from condorpool.wire.message import Message
 from condorpool.wire.messages.files import Attempt
 from condorpool.wire.messages.negotiator import (
@@ -47,19 +40,15 @@ from condorpool.wire.messages.worker import (
     ReleaseClaim,
     RequestClaim,
     ResultStored,
-    SharedJob,
-    StartJob,
     StopJob,
 )
 
 SLOW_AFTER = 0.5
 GIVE_UP_AFTER = 6.0
-MIN_LEASE, MAX_LEASE = 5.0, 14 * 86400.0
 REFUSAL_LIFETIME = 15.0
 """The negotiator proposes a refused worker again within this time, if that still has room."""
 THROTTLE_AT = 1.0
 """Seconds of pause that an owner may owe before it is taken, which costs them their idle claims."""
-_MAX_VERDICTS = 64
 _HELD_BACK = "its owner is paused, for a full spool or costly expressions"
 
 
@@ -70,6 +59,7 @@ class Dispatcher:
         self._queue, self._policy, self._lifecycle = queue, policy, lifecycle
         self._decisions = lifecycle.decisions
         self.demand = DemandReport(name, queue.autoclusters, self.room)
+        self._starts = Starts(queue, policy, lifecycle, self.demand)
         self.workers: dict[str, Worker] = {}
         self.claims: dict[str, Claim] = {}
         self._unanswered: dict[Claim, None] = {}
@@ -101,9 +91,9 @@ class Dispatcher:
             accounting = job.ad.project(ACCOUNTING)
             claim = Claim(run.claim, worker, "active", self._now(), run.weight, accounting)
             self.claims[claim.id] = worker.claims[claim.id] = claim
-        self._attach(claim, job, run)
+        self._starts.attach(claim, job, run)
 
-    def send(self, worker: Worker, message: Message | PendingStart) -> None:
+    def send(self, worker: Worker, message: Message) -> None:
         if worker.link:
             self._queue.journal.send(worker.link, message)
 
@@ -360,109 +350,21 @@ class Dispatcher:
             self.demand.throttle(self.demand.throttled | {owner})
 
     def _supply(self, claim: Claim) -> None:
-        """Start the claim's next job, or give the claim back."""
+        """Send the claim its next jobs, or give the claim back."""
         owner, steps, began = str(claim.accounting.get("Owner")), METER.steps, METER.clock()
         if (is_over := self.room() < 0) or self.demand.holds_back(owner):
             reason = "the schedd is over MAX_JOBS_RUNNING" if is_over else _HELD_BACK
             self._decisions.claim(claim, "takes no more jobs", reason)
             claim.is_retiring = True
-        self._start_or_release(claim)
-        self._charge(owner, steps, began)
-
-    def _start_or_release(self, claim: Claim) -> None:
-        slot = None if claim.is_retiring else claim.slot
-        if slot is not None and not claim.activations and (job := self._next_job(claim, slot)):
-            try:
-                filled_in = _fill_in(job, slot) if job.mentions_slot else {}
-            except Error as error:
-                hold = Verdict("hold", str(error), HoldCode.JOB_POLICY_UNDEFINED)
-                self._lifecycle.hold_or_remove(job, hold)
-            else:
-                self._start(claim, slot, job, filled_in)
+        if not claim.is_retiring:
+            self._starts.fill(claim)
         if not claim.is_busy:
-            reason = "it was to take no more jobs" if slot is None else "no idle job can use it"
+            reason = (
+                "it was to take no more jobs" if claim.is_retiring else "no idle job can use it"
+            )
             self._decisions.claim(claim, "released", reason, routine=True)
             self.release(claim, "released")
-        elif slot is not None and not claim.worker.suspects:
-            self._fill_window(claim, slot)
-
-    def _fill_window(self, claim: Claim, slot: ClassAd) -> None:
-        if (link := claim.worker.link) is None or link.congested:
-            return
-        while len(claim.activations) <= claim.window and (job := self._next_job(claim, slot)):
-            if not (claim.shares_with(job) and _may_go_ahead(job)) or self._is_scarce(job):
-                return
-            run = self._new_run(claim, job)
-            as_running = self._lifecycle.send_ahead(job, run, slot)
-            attempt = self._attach(claim, job, run)
-            start = StartJob(claim.id, attempt, run.lease, job.own() | as_running, is_ahead=True)
-            self.send(claim.worker, PendingStart(start, *job.input_manifests, "", ()))
-
-    def _is_scarce(self, job: Job) -> bool:
-        """Half of the idle jobs that `max_idle` lets in stay in line, or other claims would end."""
-        if not (job.cluster.deferred and job.idle_list):
-            return False
-        others = self._queue.autoclusters.by_id[job.idle_list.autocluster].idle - 1
-        return 2 * others < job.cluster.counts[Status.IDLE]
-
-    def _next_job(self, claim: Claim, slot: ClassAd) -> Job | None:
-        if len(claim.suits) > _MAX_VERDICTS:
-            claim.suits.clear()
-        autoclusters = self._queue.autoclusters
-        candidates, suspects = autoclusters.candidates(claim.claim_key), claim.worker.suspects
-        is_for_a_suspect = suspects.pop(claim, None) is not None
-        if own := autoclusters.by_id.get(claim.want):
-            candidates.insert(0 if is_for_a_suspect else len(candidates), own)
-        for autocluster in candidates:
-            if suspects and not may_join(autocluster.limit, suspects.values()):
-                continue
-            needs_check = claim.worker.owner or not autocluster.is_ordinary
-            if needs_check and not _may_start(claim.worker, slot, autocluster):
-                continue
-            if autocluster.id not in claim.suits:
-                claim.suits[autocluster.id] = matches(autocluster.ad, slot)
-            if claim.suits[autocluster.id]:
-                return autocluster.first
-        return None
-
-    def _start(self, claim: Claim, slot: ClassAd, job: Job, filled_in: Attrs) -> None:
-        """`filled_in` has the attributes in which `$$()` was expanded."""
-        run, ad = self._new_run(claim, job), job.unpacked()
-        delay = delay_of(ad, self._queue.clock.wall())
-        self._lifecycle.dispatch(job, run, slot)
-        attempt, claim.since = self._attach(claim, job, run), self._now()
-        start = StartJob(claim.id, attempt, run.lease, job.own() | filled_in, delay=delay)
-        if not claim.shares_with(job):
-            start.shared = SharedJob(job.cluster.ad.own())
-            claim.shared, claim.shared_inputs, claim.window = job.cluster, job.input_manifests[0], 0
-        checkpoint = job.checkpoint if attempt.number > 1 and ad.integer("NumCkpts") else ""
-        superseded = set(job.resent.superseded) if job.resent else ()
-        self.send(claim.worker, PendingStart(start, *job.input_manifests, checkpoint, superseded))
-
-    def _new_run(self, claim: Claim, job: Job) -> Run:
-        worker, ad = claim.worker, job.unpacked()
-        lease = ad.number("JobLeaseDuration") or self._policy.default_lease
-        return Run(
-            ad.integer("NumShadowStarts") + 1,
-            claim.id,
-            claim.weight,
-            min(max(MIN_LEASE, lease), MAX_LEASE),
-            worker.name,
-            worker.incarnation,
-            worker.instance,
-        )
-
-    def _attach(self, claim: Claim, job: Job, run: Run) -> Attempt:
-        worker, attempt = claim.worker, Attempt(*job.id, run.number)
-        worker.attempts[attempt] = activation = Activation(
-            claim, job, attempt, run.lease, self._now()
-        )
-        claim.activations.append(activation)
-        self.demand.longest_lease = max(self.demand.longest_lease, run.lease)
-        worker.shortest_lease = min(worker.shortest_lease, run.lease)
-        if run.number > 1 and (limit := limit_of(job.ad)) is not None:
-            worker.suspects[claim] = limit
-        return attempt
+        self._charge(owner, steps, began)
 
     def detach(self, activation: Activation) -> None:
         claim = activation.claim
@@ -480,30 +382,6 @@ class Dispatcher:
     def _activation_of(self, job: Job) -> Activation:
         assert job.run is not None
         return self.workers[job.run.incarnation].attempts[Attempt(*job.id, job.run.number)]
-
-
-def _may_go_ahead(job: Job) -> bool:
-    """Whether its start would be the same a moment later."""
-    if job.mentions_slot:
-        return False
-    ad = job.unpacked()
-    return not (ad.integer("NumShadowStarts") or has_deferral(ad))
-
-
-def _fill_in(job: Job, slot: ClassAd) -> Attrs:
-    """Expand `$$()`, and note in the job's ad what it stood for."""
-    attrs = ClassAd(job.cluster.ad.own() | job.own()).own()
-    filled_in = expand_match(attrs, slot)
-    public = {name: value for name, value in filled_in.items() if name.lower() not in SECRET}
-    job.set(match_record(attrs, public, slot))
-    return filled_in
-
-
-def _may_start(worker: Worker, slot: ClassAd, autocluster: Autocluster) -> bool:
-    """An on-demand worker's ad is not asked for each job: a claim serves only one image."""
-    if not worker.may_have(autocluster.first):
-        return False
-    return bool(worker.owner) or slot_accepts(autocluster.ad, slot)
 
 
 def _as_it_counts(job: Job, result: JobEnded) -> JobEnded:
