@@ -117,6 +117,26 @@ async def test_a_slow_input_holds_no_more_than_its_owners_share(tmp_path, large_
     assert sum(path.stat().st_size for path in (tmp_path / "cache").iterdir()) <= CAPACITY
 
 
+async def test_slow_inputs_that_gave_way_do_not_pile_up_in_the_cache(tmp_path):
+    worker, waiting = Worker(tmp_path), []
+    for number in range(1, 5):
+        his, hers = worker.file(CAPACITY * (10 - number) // 10), worker.file(CAPACITY * number // 9)
+        worker.stalled.add(his.digest)
+        waiting.append(asyncio.create_task(worker.run(his, owner="bob")))
+        while his.digest not in worker.fetched:
+            await asyncio.sleep(0)
+        await worker.run(hers)
+    arriving = [path for path in (tmp_path / "cache").iterdir() if not path.stat().st_size]
+    assert len(arriving) == 1
+    for file in [small := worker.file(100)] * 2:
+        await worker.run(file, owner="bob")
+    worker.go_on.set()
+    await asyncio.gather(*waiting)
+    for file in [large := worker.file(CAPACITY * 11 // 20)] * 2:
+        await worker.run(file, owner="bob")
+    assert worker.fetched[small.digest] == worker.fetched[large.digest] == 1
+
+
 @pytest.mark.parametrize("count", [1, 6])
 async def test_an_input_that_fills_most_of_the_cache_is_fetched_once(tmp_path, count):
     worker = Worker(tmp_path)

@@ -5,6 +5,7 @@ as it arrives, and fetched again if its size or times have changed since.
 
 Any owner may fill it, but takes the room of another's recent blobs only beyond their equal share.
 Beyond it, even a blob that a job waits for gives way: a slow server may keep it waiting for hours.
+One that is still on its way then leaves the bound, but no owner has more here than the cache holds.
 """
 
 import asyncio
@@ -40,8 +41,6 @@ class _Cached:
     arrived: asyncio.Event
     verified: os.stat_result | None = None
     """Its file's status when its hash had just been checked."""
-    is_counted: bool = True
-    """If not, it lost its room on its way in, and serves only the jobs that wait for it."""
 
     def is_intact(self) -> bool:
         try:
@@ -73,6 +72,8 @@ class InputCache:
         self._held: Counter[str] = Counter()
         """The bytes of each owner who has any."""
         self._wanted: Counter[CacheKey] = Counter()
+        self._uncounted: set[CacheKey] = set()
+        """Those that lost their room on their way in. They serve only the jobs that wait."""
         self._size = 0
         self._names = count()
 
@@ -128,7 +129,8 @@ class InputCache:
                 return True
             await cached.arrived.wait()
         size = _on_disk(key)
-        if size > self.capacity:
+        uncounted = sum(_on_disk(each) for each in self._uncounted if each.owner == key.owner)
+        if size + (uncounted + self._held[key.owner] if uncounted else 0) > self.capacity:
             return False
         share = self.capacity // (len(self._held) + (key.owner not in self._held))
         leaving = self._giving_way(self.capacity - size, share, key.owner)
@@ -152,7 +154,7 @@ class InputCache:
             raise
         finally:
             cached.arrived.set()
-        if not cached.is_counted:  # this comes after those who waited have opened it
+        if key in self._uncounted:  # this comes after those who waited have opened it
             asyncio.get_running_loop().call_soon(self._drop_if_uncounted, key)
         return True
 
@@ -196,7 +198,7 @@ class InputCache:
             held[key.owner] -= _on_disk(key)
         if held[to.owner] + _on_disk(to) <= share:
             for key in reversed(self._wanted):
-                if held[key.owner] > share and key in self._cached and self._cached[key].is_counted:
+                if held[key.owner] > share and key in self._cached and key not in self._uncounted:
                     keys.append(key)
                     held[key.owner] -= _on_disk(key)
                     if (excess := excess - _on_disk(key)) <= 0:
@@ -213,7 +215,7 @@ class InputCache:
 
     def _note_use(self, key: CacheKey) -> None:
         self._spare(key)
-        if self._cached[key].is_counted:
+        if key not in self._uncounted:
             self._unwanted.setdefault(key.owner, OrderedDict())[key] = time.monotonic()
 
     def _spare(self, key: CacheKey) -> None:
@@ -223,18 +225,19 @@ class InputCache:
                 del self._unwanted[key.owner]
 
     def _uncount(self, key: CacheKey) -> None:
-        if (cached := self._cached[key]).is_counted:
-            cached.is_counted = False
+        if key not in self._uncounted:
+            self._uncounted.add(key)
             self._size -= _on_disk(key)
             self._held -= Counter({key.owner: _on_disk(key)})
 
     def _drop_if_uncounted(self, key: CacheKey) -> None:
-        if (cached := self._cached.get(key)) and cached.arrived.is_set() and not cached.is_counted:
+        if key in self._uncounted and self._cached[key].arrived.is_set():
             self._drop(key)
 
     def _drop(self, key: CacheKey) -> None:
         self._spare(key)
         self._uncount(key)
+        self._uncounted.remove(key)
         with suppress(OSError):
             os.unlink(self._cached.pop(key).path)
 
