@@ -5,7 +5,7 @@ import sys
 import threading
 from datetime import timedelta
 from pathlib import Path
-from signal import SIGCONT, SIGSTOP
+from signal import SIGCONT, SIGINT, SIGSTOP
 
 import obstore
 import pytest
@@ -232,6 +232,21 @@ def test_a_plugin_has_a_tmp_of_its_own(pool, place):
         assert seen.read_text() == ".." and not path.exists()
     finally:
         path.unlink(missing_ok=True)
+
+
+def test_a_worker_stops_cleanly_while_a_plugin_uploads(pool):
+    pool.write("mine", f"#!/bin/sh\necho $$ >{pool.work}/pid; exec sleep {DEADLINE}")
+    start(pool, "echo >b", "transfer_plugins = mine = mine", "output_destination = mine://far")
+    (plugin,) = lines(pool, "pid")
+    worker = next(name for name in pool.commands if name.startswith("worker-"))
+    try:
+        assert pool.kill(worker, SIGINT) == 0
+        assert "Traceback" not in pool.log(worker)
+        assert not (pool.state(worker) / "execute").exists()
+        wait_for(lambda: not is_alive(plugin), DEADLINE / 2)
+    finally:
+        pool.run("condor_rm", "-all")
+        pool.start(worker)
 
 
 def test_checkpoints_go_to_their_destination(pool, web):

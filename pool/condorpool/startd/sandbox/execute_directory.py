@@ -62,6 +62,7 @@ class ExecuteDirectory:
         self._cleaners = _Cleaners()
         self._closers = ThreadPoolExecutor(4, "closer")
         self._shortcut = ""
+        self._is_closed = False
 
     def new_name(self) -> str:
         """A path that cannot be guessed, as Landlock alone lets a job list directories."""
@@ -84,6 +85,8 @@ class ExecuteDirectory:
 
     def discard(self, path: str, owner: str) -> None:
         """Take it out of every job's reach now, and remove it soon."""
+        if self._is_closed:
+            return
         with suppress(OSError):
             os.rename(path, aside := self.new_name())
             path = aside
@@ -91,9 +94,12 @@ class ExecuteDirectory:
 
     def close_later(self, close: Callable[[], None]) -> None:
         """Closing a mount namespace makes the kernel wait. It must not wait for removals."""
-        self._closers.submit(close)
+        if not self._is_closed:
+            self._closers.submit(close)
 
     def close(self) -> None:
+        """Remove it all. Transfers that are cancelled as the worker exits have nothing to clear."""
+        self._is_closed = True
         with suppress(OSError):
             os.unlink(self._shortcut)
         self._closers.shutdown()
