@@ -1,7 +1,10 @@
+from collections import deque
+
 import pytest
 
 from condorpool.classad import Expr
 from condorpool.negotiator.accounting.shares import Node
+from condorpool.negotiator.slots.health import LONGEST_MEMORY
 from condorpool.negotiator.state.demand import MAX_SLOW_WORKERS, WINDOW
 from condorpool.wire.messages.negotiator import ClaimStatus, EndedClaim
 from tests.harness import no_cycles_of
@@ -224,6 +227,26 @@ def test_a_schedd_that_many_workers_keep_waiting_gets_no_more_until_one_is_settl
     else:
         world.report(ended=[EndedClaim(first[0].claim, "unreachable")])
     assert machines(world.round()) == [f"w-{MAX_SLOW_WORKERS}"]
+
+
+def test_a_large_site_that_the_schedd_cannot_reach_does_not_hide_the_other_workers():
+    """They come first, and trying them all takes longer than one is usually remembered."""
+    world, asked = World(), deque()
+    for _ in range(800):
+        world.worker(cpus=8)
+    world.worker("w-9999")
+    world.submit(job(), 10_000)
+    for _ in range(240):
+        if "w-9999" in machines(proposals := world.round(after=0.5)):
+            break
+        asked.append(proposals)
+        world.report(answering=True)
+        slow = [grant(each, "slow") for each in proposals]
+        given_up = asked.popleft() if len(asked) == 12 else []
+        world.report(grants=slow, ended=[EndedClaim(p.claim, "unreachable") for p in given_up])
+    assert "w-9999" in machines(proposals)
+    world.pool.advance(world.now + 2 * LONGEST_MEMORY)
+    assert all(outage.slow for outage in world.pool.inventory.health.outages.values())
 
 
 def test_one_frozen_worker_with_many_cores_does_not_keep_a_schedd_waiting():

@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from heapq import heappop, heappush
 
 FIRST_PAUSE, LONGEST_PAUSE = 1.0, 8.0
-FORGET_AFTER = 30.0
+FORGET_AFTER, FORGET_AFTER_EACH, LONGEST_MEMORY = 30.0, 0.5, 900.0
+"""Many outages are remembered for longer. Or the first workers would be in front again before the
+last had been tried, and those behind them, which answer, would never be."""
 
 
 @dataclass
@@ -19,6 +21,8 @@ class Outage:
     pause: float = FIRST_PAUSE / 2
     until: float = 0.0
     pausing: bool = False
+    due: float = 0.0
+    """When to look at it again."""
 
 
 class Health:
@@ -28,7 +32,7 @@ class Health:
         self.outages: dict[str, Outage] = {}
         """By machine."""
         self._deadlines: list[tuple[float, str]] = []
-        """A heap of the times at which to look at a machine's outage again, if it still has one."""
+        """A heap of each outage's `due` and machine, and of earlier ones that no longer count."""
 
     def is_barred(self, machine: str) -> bool:
         outage = self.outages.get(machine)
@@ -43,7 +47,7 @@ class Health:
         if not outage.pausing:
             outage.pause = min(2 * outage.pause, LONGEST_PAUSE)
             outage.pausing, outage.until = True, now + outage.pause
-            heappush(self._deadlines, (outage.until, machine))
+            self._look_again(machine, outage.until)
 
     def mark_reachable(self, machine: str) -> bool:
         """End a worker's outage. Return whether it had one."""
@@ -53,14 +57,21 @@ class Health:
         """The machines whose standing has got better."""
         changed = set()
         while self._deadlines and self._deadlines[0][0] <= now:
-            _, machine = heappop(self._deadlines)
-            if (outage := self.outages.get(machine)) is None:
+            due, machine = heappop(self._deadlines)
+            if (outage := self.outages.get(machine)) is None or outage.due != due:
                 continue
-            if outage.pausing and now >= outage.until:
+            memory = min(FORGET_AFTER_EACH * len(self.outages), LONGEST_MEMORY)
+            if outage.pausing:
                 outage.pausing = False
-                heappush(self._deadlines, (outage.until + FORGET_AFTER, machine))
+                self._look_again(machine, outage.until + FORGET_AFTER)
                 changed.add(machine)
-            elif not outage.slow and now >= outage.until + FORGET_AFTER:
+            elif now < outage.until + memory:
+                self._look_again(machine, now + FORGET_AFTER)
+            elif not outage.slow:
                 del self.outages[machine]
                 changed.add(machine)
         return changed
+
+    def _look_again(self, machine: str, due: float) -> None:
+        self.outages[machine].due = due
+        heappush(self._deadlines, (due, machine))
