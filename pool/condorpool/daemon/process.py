@@ -256,6 +256,8 @@ class Daemon:
                     self._reload()
                 except (Error, OSError) as error:
                     log.warning("going on as before: %s", error)
+            for listener in self.listeners:
+                listener.close_lapsed()
 
 
 def _limit_descriptors(config: Config, subsystem: str) -> None:

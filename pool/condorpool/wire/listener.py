@@ -9,12 +9,14 @@ import logging
 import resource
 import socket
 import ssl
+import time
 from collections.abc import Callable
+from typing import Any
 
 from condorpool.errors import Error
 from condorpool.util.timeslice import shared_slice
 from condorpool.wire.connection import Connection, Routes
-from condorpool.wire.identity import Identity
+from condorpool.wire.identity import USER_ROLES, Identity
 
 HANDSHAKE_TIMEOUT = 30.0
 BURST, PAUSE = 3, 0.0075
@@ -47,6 +49,8 @@ class Listener:
         """How many connections were turned away for want of descriptors."""
         self._routes, self._tls, self._reject_reason = routes, tls, reject_reason
         self._loop = asyncio.get_running_loop()
+        self._of_users: dict[Connection, tuple[Any, float]] = {}
+        """The issuer and the expiry of each user's or admin's certificate."""
         self._handshakes: set[asyncio.Task[None]] = set()
         both = not host and socket.has_dualstack_ipv6()
         try:
@@ -73,6 +77,20 @@ class Listener:
             task.cancel()
         for connection in self.connections:
             connection.close("the daemon is stopping")
+
+    def close_lapsed(self) -> None:
+        """Close users' connections whose certificate has expired, or whose CA is trusted no more.
+
+        An agent keeps its connections for as long as it runs, and lends them to new commands.
+        """
+        if not self._of_users:
+            return
+        now, trusted = time.time(), [ca["subject"] for ca in self._tls().get_ca_certs()]
+        for connection, (issuer, expiry) in self._of_users.items():
+            if now > expiry:
+                connection.close("this credential has expired")
+            elif issuer not in trusted:
+                connection.close("the CA of this credential has been replaced")
 
     def _resume(self) -> None:
         if self._socket.fileno() >= 0:
@@ -116,7 +134,7 @@ class Listener:
         connection = Connection(self._routes, reject_reason)
         try:
             accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            await self._loop.connect_accepted_socket(
+            transport, _ = await self._loop.connect_accepted_socket(
                 lambda: connection,
                 accepted,
                 ssl=self._tls(),
@@ -129,3 +147,8 @@ class Listener:
         else:
             self.connections.add(connection)
             connection.on_close(self.connections.discard)
+            if not connection.reason and connection.peer.role in USER_ROLES:
+                certificate = transport.get_extra_info("peercert")
+                expiry = ssl.cert_time_to_seconds(certificate["notAfter"])
+                self._of_users[connection] = certificate["issuer"], expiry
+                connection.on_close(self._of_users.pop)
