@@ -4,19 +4,28 @@ import os
 import shutil
 import signal
 import stat
-from contextlib import contextmanager
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 import condorpool
 from condorpool.agent import relay as agents_end
 from condorpool.client import relay
 from condorpool.client.agent_state.state_dir import StateDir
+from condorpool.client.links import Links
 from condorpool.client.relay import Borrow, RelayedConnection
+from condorpool.util import locks
 from condorpool.wire import codec
+from condorpool.wire.authority import Authority
 from condorpool.wire.errors import Unreachable
-from condorpool.wire.identity import CERTIFICATE, KEY, Role
+from condorpool.wire.identity import CERTIFICATE, KEY, TRUST, Identity, Role
+from condorpool.wire.messages.negotiator import CheckJobs
 from condorpool.wire.messages.queue import (
     CountJobs,
     NewCluster,
@@ -34,6 +43,7 @@ pytestmark = pytest.mark.live
 
 HELD = "executable = script\ntransfer_input_files = input\nshould_transfer_files = YES\n"
 HELD += "log = log\nhold = true\nqueue"
+HELD_SHELL = "shell = true\nhold = true\nqueue"
 LISTING = ["CountJobs", "QueryLostWorkers", "SummarizeJobs", "SummarizeJobs"]
 
 
@@ -113,6 +123,64 @@ def test_a_stopped_agent_stops_no_tool(pool):
         os.kill(agent, signal.SIGCONT)
 
 
+def test_an_agent_that_is_stopped_during_a_loan_stops_no_submit(pool, monkeypatch):
+    monkeypatch.setattr(relay, "PATIENCE", 0.2)
+    profile = hold_a_job(pool)
+    with client(pool) as mine:
+        mine._links.asks_agent = True
+        mine._links._relayed["schedd-0"] = [borrowed(profile)]
+        os.kill(agent := courier_pid(pool), signal.SIGSTOP)
+        waits = []
+        monkeypatch.setattr(RelayedConnection, "read", _noting(waits))
+        try:
+            mine.submit({"shell": "true", "hold": "true"})
+        finally:
+            os.kill(agent, signal.SIGCONT)
+    assert waits == [0.2]
+    assert len(pool.jobs()) == 2
+
+
+def _noting(timeouts, read=RelayedConnection.read):
+    return lambda connection, timeout: timeouts.append(timeout) or read(connection, min(timeout, 1))
+
+
+CRASHING_AGENT = """
+import os, sys
+from condorpool.agent import __main__, loop
+
+def deliver_next(self, connection, wait, deliver_next=loop.Agent._deliver_next):
+    if os.path.exists("crash"):
+        os.unlink("crash")
+        raise MemoryError
+    return deliver_next(self, connection, min(wait, 0.05))
+
+loop.Agent._deliver_next, loop.LINGER = deliver_next, 600
+__main__.main("schedd-0", sys.argv[1], int(sys.argv[2]))
+"""
+
+
+def test_an_agent_that_crashes_is_restarted_though_a_tool_has_a_loan(pool):
+    """`condor_submit --wait` keeps the connection of its upload, until the agent has delivered."""
+    profile = condorpool.connect(pool.profile("hal")).profile
+    (state_dir := StateDir(profile, "schedd-0")).mailbox()
+    pid = Path(state_dir.path("courier.pid"))
+    with locks.claim(state_dir.path("courier.lock")) as lock, open(pool.work / "err", "w") as log:
+        command = [sys.executable, "-c", CRASHING_AGENT, state_dir.directory, str(lock)]
+        env = pool.env | {"CONDORPOOL_POOL": profile.directory}
+        options = {"cwd": pool.work, "env": env, "stderr": log, "start_new_session": True}
+        parent = subprocess.Popen(command, pass_fds=[lock], **options)
+    try:
+        with borrowed(profile) as connection:
+            connection.call(Stage([NewCluster(connection.call(ReserveClusters()), [{}], {})]))
+            first = pid.read_text()
+            pool.write("crash", "")
+            wait_for(lambda: pid.read_text() not in ("", first))
+    finally:
+        os.killpg(parent.pid, signal.SIGKILL)
+        parent.wait()
+    assert "MemoryError" in (pool.work / "err").read_text()
+
+
 def test_an_agent_that_dies_with_the_answer_to_a_submit_leaves_the_job_queued_once(pool):
     hold_a_job(pool)
     env = pool.env | {"KILL_AT_SUBMIT": str(courier_pid(pool))}
@@ -156,6 +224,56 @@ def test_a_credential_that_is_replaced_is_not_used_again(pool):
             cluster = connection.call(ReserveClusters())
             connection.call(Submit([NewCluster(cluster, [{}], {"Cmd": "/x", "JobStatus": 5})]))
     assert [job["Owner"] for job in pool.jobs()] == ["dave"]
+
+
+@pytest.mark.parametrize("end", ["revoked", "expired", "of a retired CA"])
+def test_a_credential_that_has_lapsed_does_not_live_on_in_the_agent(pool, end):
+    layout, user, now = pool.layout, end.split()[-1].lower(), datetime.now(UTC)
+    authority, trust = Authority.create(now, timedelta(1)), layout.dir / "credentials"
+    trust /= f"schedd-schedd/{TRUST}"
+    own, directory = trust.read_text(), pool.profile(user)
+
+    def publish(**changes):
+        layout.publish(
+            replace(layout.settings, generation=layout.settings.generation + 1, **changes)
+        )
+
+    trust.write_text(own + authority.pair.certificate)
+    publish(valid_credentials=["g1"])
+    wait_for(lambda: f"generation {layout.settings.generation} " in pool.log("schedd-0"))
+
+    def has_lent(lifetime):
+        """On a loaded machine, a short life may be over before that."""
+        who = Identity(Role.USER, user, "g1")
+        authority.issue(who, datetime.now(UTC), timedelta(seconds=lifetime)).save(directory, own)
+        with suppress(Unreachable):
+            for _ in range(10):
+                if connection := relay.borrow(profile, "schedd-0"):
+                    with connection:
+                        return connection.call(CountJobs()) == {}
+                time.sleep(0.1)
+        return False
+
+    with own_relay(pool, user) as profile:
+        wait_for(lambda: has_lent(3 if end == "expired" else 3600))
+        if end == "revoked":
+            publish(valid_credentials=[])
+        elif end != "expired":
+            trust.write_text(own)
+        wait_for(lambda: pool.run("condor_q", user=user, check=False).returncode, longest_pause=1)
+        assert pool.run("condor_submit", input=HELD_SHELL, user=user, check=False).returncode
+    trust.write_text(own)
+    assert not pool.jobs()
+
+
+def test_a_negotiator_that_was_silent_just_now_is_not_asked_through_the_agent_either(pool):
+    with own_relay(pool, "ida") as profile:
+        borrowed(profile, "negotiator").close()
+        links = Links(profile)
+        links.asks_agent = True
+        links.memory.keep_silent("negotiator")
+        links.preconnect("negotiator", optional=True)
+        assert links.begin_briefly("negotiator", CheckJobs([]))() is None
 
 
 def test_what_a_tool_left_unfinished_does_not_reach_the_next(pool, monkeypatch):

@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 import time
+import traceback
 from contextlib import suppress
 
 from condorpool.agent.loop import Agent, note
@@ -35,13 +36,24 @@ def main(schedd: str, state: str, lock: int) -> None:
                 open(state_dir.path("courier.pid"), "w", encoding="ascii") as file,
             ):
                 file.write(f"{os.getpid()}\n")
-            Agent(state_dir, lock).run()
+            _serve(state_dir, lock)
             return
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         if status in (0, -signal.SIGTERM):
             return
         note(f"the courier died with status {status}, and is started again")
         time.sleep(max(0.0, started + MIN_LIFE - time.monotonic()))
+
+
+def _serve(state_dir: StateDir, lock: int) -> None:
+    """A plain exit waits for the relay's loans, whose tools may be waiting for the next agent."""
+    try:
+        Agent(state_dir, lock).run()
+    except Exception:
+        with suppress(OSError):
+            traceback.print_exc()
+        os._exit(1)
+    locks.release(lock)
 
 
 if __name__ == "__main__":

@@ -104,7 +104,7 @@ class Links:
 
     def ask_briefly(self, peer: str, request: Request[R]) -> R | None:
         """The answer, or None if the daemon is down, refuses, or takes more than a few seconds."""
-        if lent := self._lent(peer, request):
+        if (lent := self._lent(peer, request)) and not self.memory.was_silent(peer):
             relayed = lent[0]
             try:
                 with self._using(lent):
@@ -130,7 +130,8 @@ class Links:
     def begin_briefly(self, peer: str, request: Request[R]) -> Callable[[], R | None]:
         """Begin `ask_briefly` beside other work. The result waits for its answer."""
         if self._lent(peer, request):
-            self.ask_ahead(peer, [request])
+            if not self.memory.was_silent(peer):
+                self.ask_ahead(peer, [request])
             return lambda: self.ask_briefly(peer, request)
         from condorpool.client.prefetch import Prefetch
 

@@ -38,6 +38,8 @@ PING_TIMEOUT = 3.0
 """The agent pings the daemon as it lends a connection, and ends the loan if so long passes."""
 LOAN = 10.0
 """Seconds after which a tool that has no request in progress loses the connection."""
+PATIENCE = 10.0
+"""The longest wait for an answer to begin. The agent may have been stopped since it lent."""
 
 
 class Borrow(Message):
@@ -54,6 +56,7 @@ class RelayedConnection(BlockingConnection):
 
     def __init__(self, directory: str, request: Borrow) -> None:
         self._started = time.monotonic()
+        self._begun: set[int] = set()
         plain = socket.socket(socket.AF_UNIX)
         self._begin(plain, f"the agent's connection to {request.peer}")
         try:
@@ -68,6 +71,16 @@ class RelayedConnection(BlockingConnection):
     @property
     def age(self) -> float:
         return time.monotonic() - self._started
+
+    def write(self, data: bytes, timeout: float) -> None:
+        super().write(data, min(timeout, PATIENCE))
+
+    def _answer(self, number: int, timeout: float) -> codec.Frame:
+        """A stream that has begun cannot be repeated, so it gets its full time."""
+        if number not in self._begun:
+            self._begun.add(number)
+            timeout = min(timeout, PATIENCE)
+        return super()._answer(number, timeout)
 
 
 def borrow(profile: Profile, peer: str) -> RelayedConnection | None:
