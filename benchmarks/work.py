@@ -65,7 +65,7 @@ def job_rate(name: str, job: str, side: Side) -> Figures:
     side.run("condor_submit", stdin=f"{job}queue {jobs}")
     time_until(log.count, TIMEOUT, 0.01)
     early = log.count()
-    return {name: (jobs - early) / time_until(lambda: log.count() == jobs, TIMEOUT, 0.02)}
+    return {name: max(1, jobs - early) / time_until(lambda: log.count() == jobs, TIMEOUT, 0.02)}
 
 
 def far_worker(side: Ours) -> Figures:
