@@ -67,9 +67,10 @@ def pids_of(pool, module):
 
 def kill(pool, *modules):
     doomed = {pid for module in modules for pid in wait_for(partial(pids_of, pool, module))}
-    for pid in doomed:
-        with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
+    for number in (signal.SIGSTOP, signal.SIGKILL):  # or a parent could replace its child in time
+        for pid in doomed:
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
     wait_for(lambda: all(doomed.isdisjoint(pids_of(pool, module)) for module in modules))
 
 
