@@ -4,6 +4,7 @@ import asyncio
 import errno
 import hashlib
 import os
+import sys
 import threading
 
 import pytest
@@ -35,6 +36,22 @@ def test_a_large_file_goes_in_and_out_whole(pool):
     assert (pool.work / "back").read_bytes() == content + b"\n"
     (spool,) = pool.state("schedd-0").rglob("spool")
     wait_for(lambda: not any(files for _, _, files in os.walk(spool)))
+
+
+@pytest.mark.live
+def test_a_thread_that_outlasts_the_main_one_fetches_a_large_output(pool):
+    size = 2 * durable.SYNC_EVERY + 1
+    job = f"shell = head -c {size} /dev/zero >out\nshould_transfer_files = YES\nqueue"
+    pool.job_when(cluster := pool.submit(job, "-spool"), "JobStatus == 4")
+    script = f"""
+        import threading, condorpool
+        def fetch():
+            threading.main_thread().join()
+            condorpool.connect().fetch_outputs({cluster})
+        threading.Thread(target=fetch).start()
+    """
+    pool.run(sys.executable, pool.write("fetch.py", script))
+    assert (pool.work / "out").read_bytes() == bytes(size)
 
 
 @pytest.mark.live

@@ -7,7 +7,7 @@ from io import BufferedWriter
 from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
-    from concurrent.futures import Future
+    from condorpool.util.aside import Aside
 
 SYNC_EVERY = 8 << 20
 """Bytes of a large file. One sync at its end would stall every other sync on that disk."""
@@ -23,14 +23,14 @@ class Writeback:
     def __init__(self, descriptor: int, sync: Callable[[int], None]) -> None:
         self._descriptor, self._sync = descriptor, sync
         self._unsynced = 0
-        self._syncing: Future[None] | None = None
+        self._syncing: Aside | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         if self._syncing and failure:
-            self._syncing.exception()
+            self._syncing.join()
         else:
             self.wait()
 
@@ -44,15 +44,13 @@ class Writeback:
     def wait(self) -> None:
         """Raises the error of any sync that failed, which a later sync would not report."""
         if self._syncing:
-            self._syncing.result()
+            self._syncing.wait()
 
     def _begin_sync(self) -> None:
-        from concurrent.futures import ThreadPoolExecutor
+        from condorpool.util.aside import Aside
 
         self.wait()
-        thread = ThreadPoolExecutor(1, "writeback")
-        self._syncing, self._unsynced = thread.submit(self._sync, self._descriptor), 0
-        thread.shutdown(wait=False)
+        self._syncing, self._unsynced = Aside("writeback", lambda: self._sync(self._descriptor)), 0
 
 
 @contextmanager

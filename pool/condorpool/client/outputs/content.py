@@ -1,10 +1,12 @@
 """Reading an output from the schedd, in bounded memory, and checking its size and hash."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 
 from condorpool.errors import Error
+from condorpool.util.aside import Aside
 from condorpool.wire.blocking import BlockingConnection
 from condorpool.wire.errors import Refused
 from condorpool.wire.messages.files import CHUNK, Blob, File, ReadBlob, VerifyBlob, chunk_size
@@ -85,12 +87,11 @@ def _hashed_aside(
     stretches: Iterator[list[bytes]], update: Callable[[bytes], None]
 ) -> Iterator[list[bytes]]:
     """A thread hashes each stretch while it is written, and the next is fetched."""
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(1, "hashing") as thread:
-        earlier: Iterable[None] = ()
-        for pieces in stretches:
-            list(earlier)
-            earlier = thread.map(update, pieces)
-            yield pieces
-        list(earlier)
+    hashing = None
+    for pieces in stretches:
+        if hashing:
+            hashing.wait()
+        hashing = Aside("hashing", partial(list, map(update, pieces)))
+        yield pieces
+    if hashing:
+        hashing.wait()
