@@ -5,6 +5,7 @@ from condorpool.schedd.services.delivery import Delivery
 from condorpool.schedd.state import leases
 from condorpool.schedd.state.queue import Queue
 from condorpool.schedd.state.space import SpoolAccount
+from tests.simulation import user, worker
 from tests.simulation.world import simulate
 
 
@@ -42,10 +43,15 @@ def ignore_failed_syncs(monkeypatch):
 
 
 def place_without_asking(monkeypatch):
+    """It shows only if a retry ends during a delivery, so quick retries are made common."""
+
     async def all_of_them(self, connection, request):
         return list(range(request.cursor + 1))
 
     monkeypatch.setattr(Delivery, "_current", all_of_them)
+    monkeypatch.setattr(user, "RETRIED", 1.0)
+    monkeypatch.setattr(worker, "FAILING", 0.5)
+    monkeypatch.setattr(worker, "LENGTHS", [0, 1])
 
 
 def keep_the_events_of_removed_jobs(monkeypatch):

@@ -25,6 +25,8 @@ from tests.simulation.schedd import Connection
 
 ACTIONS = ["hold", "hold", "release", "release", "vacate", "vacate-fast", "remove", "force-remove"]
 MAILBOX = "laptop"
+RETRIED = 0.4
+"""The share of clusters whose failed jobs run again."""
 
 
 class Program:
@@ -160,7 +162,7 @@ class User:
         }
         if chance(0.2):
             ad["JobMaterializeMaxIdle"] = 1
-        if chance(0.4):
+        if chance(RETRIED):
             ad["OnExitRemove"] = Expr("ExitCode == 0")
         inputs = []
         if chance(0.3):

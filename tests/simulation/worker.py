@@ -20,6 +20,7 @@ CONFIG = Config([Layer("simulation", knobs=SIZE)], "STARTD")
 INLINE, PIECE = 3000, 50_000
 SIZES = [10] * 6 + [2500] * 4 + [20_000] * 3 + [90_000] * 2 + [200_000]
 TOO_LARGE = 500_000
+FAILING, LENGTHS = 0.3, [0, 1, 3, 20]
 
 
 def content(attempt, size):
@@ -112,7 +113,7 @@ class Worker:
                 self.end(e.Exited(key, signal=process.signal))
             elif now >= process.ends:
                 self.world.exited.add(key.attempt)
-                self.end(e.Exited(key, code=int(self.world.chance(0.3))))
+                self.end(e.Exited(key, code=int(self.world.chance(FAILING))))
 
     def end(self, exited):
         del self.processes[exited.key]
@@ -137,7 +138,7 @@ class Worker:
             case e.Spawn(key, deadline):
                 assert key.attempt not in self.world.spawned, "two runs have one number"
                 self.world.spawned.add(key.attempt)
-                length = 0 if self.is_short() else self.world.random.choice([0, 1, 3, 20])
+                length = 0 if self.is_short() else self.world.random.choice(LENGTHS)
                 self.processes[key] = Process(self.world.now + length, deadline)
                 self.stdout[key] = content(key.attempt, self.world.random.choice(SIZES[:-3]))
                 self.inbox.append(e.Spawned(key))
