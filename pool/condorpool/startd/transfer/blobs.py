@@ -61,9 +61,8 @@ class Transfers:
                 link = await self._links.wait_for(key.schedd)
                 with suppress(Unreachable):
                     async with self._chunks.take(owner, key.attempt, step // CHUNK):
-                        return await link.call(
-                            ReadBlob(blob.digest, offset, key.attempt, size=step)
-                        )
+                        request = ReadBlob(blob.digest, offset, key.attempt, size=step)
+                        return await link.call(request, BLOB_TIMEOUT)
 
         def store(data: bytes) -> None:
             digest.update(data)
