@@ -2,6 +2,8 @@
 
 import errno
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -56,3 +58,10 @@ def test_a_script_without_an_interpreter_is_not_given_to_a_shell(tmp_path):
     script.chmod(0o755)
     with pytest.raises(OSError, match=os.strerror(errno.ENOEXEC)):
         spawn_with_libc([str(script)], {}, [])
+
+
+def test_a_workers_peak_memory_is_not_that_of_whatever_started_it():
+    report = "from condorpool.startd.linux.procfs import own_peak_memory; print(own_peak_memory())"
+    large = "import os, sys; b'x' * (200 << 20); os.execv(sys.argv[1], sys.argv[1:])"
+    peak = int(subprocess.check_output([sys.executable, "-c", large, sys.executable, "-c", report]))
+    assert 1 << 10 < peak < 100 << 10

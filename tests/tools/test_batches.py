@@ -140,7 +140,7 @@ def test_a_batch_that_the_history_has_dropped_in_part_says_so(make_pool):
 
 @pytest.mark.live
 def test_advice_on_a_wasteful_request_allows_for_a_short_peak(pool):
-    pool.write("job.py", "import time\ntime.sleep(5)\nb'x' * (300 << 20)\ntime.sleep(6)")
+    pool.write("job.py", "import time\ntime.sleep(5)\nb'x' * (350 << 20)\ntime.sleep(6)")
     cluster = pool.submit(
         "shell = python3 job.py\ntransfer_input_files = job.py\n"
         "request_memory = 1GB\nrequest_cpus = 2\nqueue"

@@ -31,6 +31,7 @@ from condorpool.startd.linux.watchdog import (
 
 CLEARING_TIME = 30.0
 _REAPED_AT_ONCE = 32
+_PEAK_SLACK = 4096
 
 log = logging.getLogger(__name__)
 
@@ -65,6 +66,8 @@ class Processes:
         self._loop.add_reader(self._exits.fileno(), self._reap)
         self._free_indexes: deque[int] = deque()
         self._next_index = 0
+        self._own_peak = 0
+        """KiB, as last read."""
         directory_tag = _directory_tag(directory)
         _clear_leftovers(directory_tag)
         self._incarnation = directory_tag << INCARNATION_BITS | random.getrandbits(INCARNATION_BITS)
@@ -130,7 +133,7 @@ class Processes:
                     # Even a reaped one is listed, as empty: its children may have only just come.
                     alive = found.setdefault(family, [])
                     if reaped:
-                        _charge(family, usage)
+                        self._charge(family, usage)
                     else:
                         alive.append(pid)
                 elif not reaped:
@@ -152,8 +155,18 @@ class Processes:
             _, status, usage = os.wait4(pid, 0)
             if family := self._spawned.pop(pid):
                 family.spawned.remove(pid)
-                _charge(family, usage)
+                self._charge(family, usage)
             ended(os.waitstatus_to_exitcode(status))
+
+    def _charge(self, family: ProcFamily, usage: resource.struct_rusage) -> None:
+        family.user_cpu += usage.ru_utime
+        family.system_cpu += usage.ru_stime
+        family.written += 512 * usage.ru_oublock
+        # A spawned child's peak starts out as the worker's own, so only a higher one is the job's.
+        if usage.ru_maxrss > self._own_peak + _PEAK_SLACK:
+            self._own_peak = procfs.own_peak_memory()
+        if usage.ru_maxrss > self._own_peak + _PEAK_SLACK:
+            family.peak_memory = max(family.peak_memory, usage.ru_maxrss)
 
     def _tag(self, index: int) -> int:
         return self._incarnation << ATTEMPT_BITS | index
@@ -184,15 +197,6 @@ def _spawn(argv: list[str], environment: dict[str, str], actions: Sequence[FileA
             if error.errno != errno.ETXTBSY or time.monotonic() > give_up:
                 raise
             time.sleep(0.001)
-
-
-def _charge(family: ProcFamily, usage: resource.struct_rusage) -> None:
-    family.user_cpu += usage.ru_utime
-    family.system_cpu += usage.ru_stime
-    family.written += 512 * usage.ru_oublock
-    # A spawned child's peak starts out as the worker's own, so only a higher one is the job's.
-    if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_THREAD).ru_maxrss + 4096:
-        family.peak_memory = max(family.peak_memory, usage.ru_maxrss)
 
 
 def _directory_tag(directory: Path) -> int:

@@ -80,6 +80,11 @@ def sample(roots: Iterable[int], children_of: Callable[[int], list[int]]) -> Sam
     return Sample(pids, user / _TICKS, system / _TICKS, pages * _PAGE, threads)
 
 
+def own_peak_memory() -> int:
+    """KiB. `getrusage` would give the peak of whatever started this process, if that was higher."""
+    return _sum(read_small("/proc/self/status"), b"VmHWM:")
+
+
 def host_threads() -> int:
     """How many there are on the whole host. That tells when to count those of jobs."""
     return int(read_small("/proc/loadavg").partition(b"/")[2].partition(b" ")[0] or 0)
