@@ -9,15 +9,14 @@ import socket
 import ssl
 from collections.abc import Callable
 
-from condorpool.config import Config
 from condorpool.daemon.process import Daemon
+from condorpool.daemon.uplink.member import DaemonProxy
 from condorpool.startd.linux.watchdog import read_small
 from condorpool.wire import sockets
 from condorpool.wire.address import Address
 from condorpool.wire.connection import Connection, Routes
 from condorpool.wire.errors import Unreachable
 from condorpool.wire.identity import TRUST, Role
-from condorpool.wire.settings import Network, Settings
 
 INTERVAL, SIGNS = 2.0, 3
 _UNKNOWN_ISSUER = (19, 20, 21)
@@ -25,7 +24,7 @@ _UNKNOWN_ISSUER = (19, 20, 21)
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
 
 
-class Membership:
+class Membership(DaemonProxy):
     """The daemon as its links see it: it dials only while its credential is its own pool's.
 
     A later pool's Secret has the same name, and may reach the pod before its ConfigMap does. The
@@ -33,31 +32,9 @@ class Membership:
     """
 
     def __init__(self, daemon: Daemon) -> None:
-        self.name, self.arguments = daemon.name, daemon.arguments
-        self._daemon = daemon
+        super().__init__(daemon)
         self._authorities = self._mounted()
         daemon.on_settings(self._is_credential_ours)
-
-    @property
-    def settings(self) -> Settings:
-        return self._daemon.settings
-
-    @property
-    def config(self) -> Config:
-        return self._daemon.config
-
-    @property
-    def network(self) -> Network:
-        return self._daemon.network
-
-    def on_settings(self, watcher: Callable[[], object]) -> None:
-        self._daemon.on_settings(watcher)
-
-    def on_replaced(self, watcher: Callable[[str], object]) -> None:
-        self._daemon.on_replaced(watcher)
-
-    def adopt(self, settings: Settings) -> None:
-        self._daemon.adopt(settings)
 
     async def dial(self, address: str, role: Role, routes: Routes | None = None) -> Connection:
         if not self._is_credential_ours():
